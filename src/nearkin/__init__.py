@@ -1,0 +1,60 @@
+"""Learn what "the same" means for your data, then enrol, verify and search with error rates that hold.
+
+Names load on first use, so that a program pays only for the libraries that it needs.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from nearkin.errors import NearkinError
+
+if TYPE_CHECKING:
+    from nearkin import metrics, nn
+    from nearkin.gallery import Gallery, Identification, Neighbors
+    from nearkin.model import Decision, Model, import_onnx, load
+    from nearkin.training import train
+    from nearkin.training.deep.export import export
+    from nearkin.workflows.evaluate import evaluate
+
+__version__ = "0.1.0"
+__all__ = [
+    "Decision",
+    "Gallery",
+    "Identification",
+    "Model",
+    "NearkinError",
+    "Neighbors",
+    "evaluate",
+    "export",
+    "import_onnx",
+    "load",
+    "metrics",
+    "nn",
+    "train",
+]
+
+_PACKAGES = {"metrics", "nn"}
+_HOMES = {
+    "Decision": "model",
+    "Gallery": "gallery",
+    "Identification": "gallery",
+    "Model": "model",
+    "Neighbors": "gallery",
+    "evaluate": "workflows.evaluate",
+    "export": "training.deep.export",
+    "import_onnx": "model",
+    "load": "model",
+    "train": "training",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _PACKAGES:
+        return import_module(f"nearkin.{name}")
+    if name in _HOMES:
+        return getattr(import_module(f"nearkin.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'nearkin' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,36 @@
+"""The errors that a user can cause. Each message names the cause and the fix."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+
+
+class NearkinError(Exception):
+    """Something is wrong with the input or the request."""
+
+
+class ItemError(NearkinError):
+    """One item cannot be used. Bulk jobs list it and go on."""
+
+
+class MissingExtraError(NearkinError, ImportError):
+    """An optional dependency is not installed."""
+
+
+def require_extra(extra: str, *modules: str) -> None:
+    """Name the extra to install, where one of its modules is absent."""
+    for module in modules:
+        if find_spec(module) is None:
+            raise MissingExtraError(
+                f"This needs {module}, which comes with nearkin's extra '{extra}'. "
+                f'In the nearkin checkout, run: pip install ".[{extra}]"'
+            )
+
+
+@contextmanager
+def file_errors(action: str) -> Iterator[None]:
+    """Report what the operating system refuses, such as a full disk, as a NearkinError."""
+    try:
+        yield
+    except OSError as error:
+        raise NearkinError(f"Cannot {action}: {error.strerror or error}.") from error

@@ -1,0 +1,109 @@
+"""From labelled vectors to a `Calibration`."""
+
+from typing import Any
+
+import numpy as np
+
+from nearkin.errors import NearkinError
+from nearkin.metrics.calibration import (
+    DEFAULT_RATE,
+    HIGHEST_DEFAULT_FAR,
+    ROUNDING,
+    Calibration,
+    Rule,
+    check_far,
+    far_floor,
+)
+from nearkin.metrics.inputs import as_labels, as_vectors, encode
+from nearkin.metrics.trials import Curve, Trials
+from nearkin.neighbors import Array
+
+SPLITS = ("identity", "sample")
+TEMPLATE_COUNTS = (2, 3, 5, 10)
+ALPHAS = (0.0, 0.25, 0.5, 0.8)
+_FEWEST_ENROLLED = 10
+_MOST_IDENTITIES = 10_000
+_MOST_ITEMS = 4_000
+_MOST_ITEMS_EACH = 22
+_STEPS = (1, 1.1, 1.25, 1.4, 1.6, 1.8, 2, 2.25, 2.5, 2.75, 3, 3.5, 4, 4.5, 5, 5.5, 6, 7, 8, 9)
+_RATES = [float(f"{step}e{power}") for power in range(-8, 0) for step in _STEPS]
+
+
+def calibrate(vectors: Any, labels: Any, *, far: float | None = None, split: str = "identity") -> Calibration:
+    """Find the thresholds that keep each false-accept rate, from vectors that training never saw.
+
+    `far` becomes the default rate. With `split="sample"` the rates cover new items of these same
+    identities, and say nothing about other identities.
+    """
+    check_split(split)
+    vectors = as_vectors(vectors)
+    codes = encode(as_labels(labels, len(vectors)))
+    chosen = _thin(codes, split)
+    vectors, codes = vectors[chosen], encode(codes[chosen])
+    identities = int(codes[-1]) + 1
+    units = identities if split == "identity" else len(codes)
+    floor = far_floor(units, split)
+    if identities < 2 or floor >= 1:
+        raise NearkinError(
+            f"{identities} identities with {len(codes)} items are too few to state any error rate. "
+            "Calibration needs 10 identities for a default rate, 28 for far 0.01 and 87 for far 0.001."
+        )
+    if far is not None:
+        check_far(far, units, split)
+    elif floor <= HIGHEST_DEFAULT_FAR:
+        far = max(DEFAULT_RATE, floor)
+    fars = np.unique([floor, *(rate for rate in [*_RATES, far or floor] if rate > floor * ROUNDING)])
+
+    pairs = Trials(vectors, codes, 1, split).curve(0.0)
+    single = np.array([pairs.threshold_for(rate) for rate in fars])
+    rules = [_rule(1, 0.0, single, np.zeros(len(fars)), pairs.frr_at(single))]
+    items = np.bincount(codes)
+    for k in TEMPLATE_COUNTS:
+        owners = items[items > k]
+        if (
+            len(owners) >= 2
+            and (len(owners) if split == "identity" else sum(owners // k)) >= _FEWEST_ENROLLED
+        ):
+            rules.append(_rule_for_several(Trials(vectors, codes, k, split), k, fars, single))
+    median = None if pairs.frr is None else float(np.interp(0.5, 1 - pairs.frr, pairs.thresholds))
+    return Calibration(identities, len(codes), split, far, fars.tolist(), rules, median)
+
+
+def check_split(split: str) -> None:
+    if split not in SPLITS:
+        raise NearkinError(f"split must be 'identity' or 'sample', not {split!r}.")
+
+
+def _rule_for_several(trials: Trials, k: int, fars: Array, single: Array) -> Rule:
+    """The cheapest alpha, at each rate where its own evidence beats the threshold for single pairs."""
+
+    def cost(curve: Curve, thresholds: Array) -> Array:
+        frr = curve.frr_at(thresholds)
+        assert frr is not None
+        return frr
+
+    curves = [trials.curve(alpha) for alpha in ALPHAS]
+    fallback = cost(curves[0], single)
+    options = []
+    for alpha, curve in zip(ALPHAS, curves, strict=True):
+        base = np.array([curve.threshold_for(rate) for rate in fars])
+        frr = cost(curve, base)
+        better = (fars * ROUNDING >= curve.floor) & (frr < fallback)
+        options.append((np.where(better, base, single), alpha * better, np.where(better, frr, fallback)))
+    usual = fars <= max(HIGHEST_DEFAULT_FAR, fars[0])
+    return _rule(k, trials.spread_cap, *min(options, key=lambda option: option[2][usual].mean()))
+
+
+def _rule(k: int, spread_cap: float, base: Array, alpha: Array, frr: Array | None) -> Rule:
+    return Rule(k, spread_cap, base.tolist(), alpha.tolist(), None if frr is None else frr.round(6).tolist())
+
+
+def _thin(codes: Array, split: str) -> Array:
+    """Indices sorted by identity and shuffled within it. More items of one identity add little evidence."""
+    rng = np.random.default_rng(0)
+    order = np.lexsort((rng.random(len(codes)), codes))
+    order = order[(rng.permutation(codes.max() + 1) < _MOST_IDENTITIES)[codes[order]]]
+    place = np.arange(len(order)) - np.searchsorted(codes[order], codes[order])
+    budget = max(_MOST_ITEMS, 2 * np.count_nonzero(place == 0))
+    each = int(np.searchsorted(np.cumsum(np.bincount(place)), budget, side="right"))
+    return order[place < (min(each, _MOST_ITEMS_EACH) if split == "identity" else each)]

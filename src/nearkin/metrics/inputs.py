@@ -1,0 +1,48 @@
+"""The door: vectors and labels are checked here, once."""
+
+from typing import Any
+
+import numpy as np
+
+from nearkin.errors import NearkinError
+from nearkin.neighbors import Array
+
+
+def as_vectors(vectors: Any) -> Array:
+    """A finite float32 array (n, d) with at least one row."""
+    try:
+        with np.errstate(over="ignore"):
+            array = np.asarray(vectors, dtype=np.float32)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise NearkinError(f"Vectors must be an array of numbers, one row each: {error}") from error
+    if array.ndim != 2 or array.size == 0:
+        raise NearkinError(f"Vectors must have the shape (items, dimensions), not {array.shape}.")
+    broken = np.flatnonzero(~np.isfinite(array).all(axis=1))
+    if len(broken):
+        raise NearkinError(f"Vector {broken[0]} holds NaN or infinity. Remove or mend such rows.")
+    return array
+
+
+def as_labels(labels: Any, count: int) -> Array:
+    """One label for each of `count` vectors, as text."""
+    array = np.asarray(labels)
+    if array.shape != (count,):
+        raise NearkinError(
+            f"There are {count} vectors but labels of shape {array.shape}. Give one label each."
+        )
+    if array.dtype.kind in "fO":
+        if any(label is None or label != label for label in array):
+            raise NearkinError("Some labels are missing (None or NaN). Leave those items out.")
+        if array.dtype.kind == "f" and (array == array.round()).all():
+            array = array.astype(np.int64)
+    return array.astype(str)
+
+
+def encode(labels: Any) -> Array:
+    """Number the distinct labels from zero, in sorted order."""
+    return np.unique(labels, return_inverse=True)[1]
+
+
+def check_rate(name: str, rate: float) -> None:
+    if not 0 < rate < 1:
+        raise NearkinError(f"{name} is a chance between 0 and 1, such as 0.001 for 1 in 1,000; got {rate}.")

@@ -1,0 +1,119 @@
+"""Exact Euclidean distances and nearest neighbours, in blocks of bounded memory."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+T = TypeVar("T")
+
+_BLOCK_ENTRIES = 8_000_000
+_BLOCK_ROWS = 256
+_FOLD = 32
+# The limit on BLAS threads is process-wide, so two scans must not restore it across each other.
+_ONE_SCAN = threading.Lock()
+
+
+def cores() -> int:
+    """How many processors this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def slices(total: int, size: int) -> Iterator[slice]:
+    """Cut range(total) into runs of at most `size`."""
+    return (slice(start, min(start + size, total)) for start in range(0, total, size))
+
+
+class Points:
+    """Vectors laid out so that one matrix product gives squared distances to all of them."""
+
+    def __init__(self, vectors: Array) -> None:
+        self.vectors = vectors
+        # |q|² + |p|² - 2q·p cancels badly far from the origin, so both sides move to the centre.
+        self._centre = vectors.mean(axis=0)
+        centred = vectors - self._centre
+        ones = np.ones(len(vectors), vectors.dtype)
+        self._columns = np.column_stack([-2 * centred, ones, np.vecdot(centred, centred)])
+
+    def squared_distances(self, queries: Array) -> Array:
+        """An array (queries, points). Rounding can leave an entry slightly below zero."""
+        centred = queries - self._centre
+        ones = np.ones(len(queries), centred.dtype)
+        return np.column_stack([centred, np.vecdot(centred, centred), ones]) @ self._columns.T
+
+    def scan(self, queries: Array, visit: Callable[[slice, Array], T]) -> list[T]:
+        """Call `visit(rows, squared distances)` on each block of queries, on all cores. It may overwrite them."""
+        size = int(np.clip(_BLOCK_ENTRIES // len(self.vectors), 16, _BLOCK_ROWS))
+
+        def block(rows: slice) -> T:
+            return visit(rows, self.squared_distances(queries[rows]))
+
+        if len(queries) <= size:
+            return [block(slice(0, len(queries)))]
+        with _ONE_SCAN, _thread_pools().limit(limits=1, user_api="blas"), ThreadPoolExecutor(cores()) as pool:
+            return list(pool.map(block, slices(len(queries), size)))
+
+    def nearest(self, queries: Array, k: int) -> tuple[Array, Array]:
+        """Distances and indices of each query's nearest points, closest first: two arrays (queries, k)."""
+        k = min(k, len(self.vectors))
+
+        def visit(rows: slice, squared: Array) -> tuple[Array, Array]:
+            found = np.sort(arg_smallest(squared, k), axis=1)
+            exact = np.linalg.norm(self.vectors[found] - queries[rows, None], axis=2)
+            order = np.argsort(exact, axis=1, kind="stable")
+            return np.take_along_axis(exact, order, 1), np.take_along_axis(found, order, 1)
+
+        distances, indices = zip(*self.scan(queries, visit), strict=True)
+        return np.concatenate(distances), np.concatenate(indices)
+
+    def nearest_others(self, k: int) -> tuple[Array, Array]:
+        """As `nearest`, for the points themselves. None is its own neighbour, even among duplicates."""
+        distances, indices = self.nearest(self.vectors, k + 1)
+        itself = indices == np.arange(len(indices))[:, None]
+        itself[~itself.any(axis=1), -1] = True
+        return distances[~itself].reshape(len(indices), -1), indices[~itself].reshape(len(indices), -1)
+
+
+def arg_smallest(block: Array, k: int) -> Array:
+    """The columns of each row's k smallest entries, in no order."""
+    rows, width = block.shape
+    if not _worth_folding(width, k):
+        return np.argpartition(block, k - 1, axis=1)[:, :k]
+    # A minimum is much cheaper than a selection. The k smallest entries lie in the k groups of
+    # columns with the smallest minima, or in the few columns that are left over.
+    groups = width // _FOLD
+    minima = block[:, : groups * _FOLD].reshape(rows, _FOLD, groups).min(axis=1)
+    best = np.argpartition(minima, k - 1, axis=1)[:, :k]
+    members = (best[:, :, None] + groups * np.arange(_FOLD)).reshape(rows, -1)
+    columns = np.hstack([members, np.tile(np.arange(groups * _FOLD, width), (rows, 1))])
+    chosen = np.argpartition(np.take_along_axis(block, columns, 1), k - 1, axis=1)[:, :k]
+    return np.take_along_axis(columns, chosen, 1)
+
+
+def smallest(block: Array, k: int) -> Array:
+    """Each row's k smallest entries, in no order."""
+    if _worth_folding(block.shape[1], k):
+        return np.take_along_axis(block, arg_smallest(block, k), 1)
+    return np.partition(block, k - 1, axis=1)[:, :k]
+
+
+def root(squared: Array) -> Array:
+    """Squared distances to distances, in place."""
+    return np.sqrt(np.maximum(squared, 0, out=squared), out=squared)
+
+
+def _worth_folding(width: int, k: int) -> bool:
+    return width > 8 * _FOLD * k
+
+
+@cache
+def _thread_pools() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
