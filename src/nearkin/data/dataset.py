@@ -1,0 +1,97 @@
+"""Items with their identities."""
+
+import os
+import unicodedata
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+
+from nearkin.errors import NearkinError
+from nearkin.neighbors import Array
+
+
+@dataclass(frozen=True)
+class Skipped:
+    """An item that was left out, and why."""
+
+    name: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Items as the user gave them, not yet prepared. `labels` and `groups` have one string for each."""
+
+    items: Any
+    labels: Array
+    groups: Array
+    """Identities of one group look alike. The empty string is no group."""
+
+    @classmethod
+    def of(cls, items: Any, labels: Any) -> Self:
+        if any(isinstance(each, str | bytes) or not isinstance(each, Iterable) for each in (items, labels)):
+            raise NearkinError("Give a list of items and a list of their identities.")
+        if not isinstance(items, np.ndarray):
+            items = list(items)
+        names = [identity_name(label) for label in (labels.tolist() if hasattr(labels, "tolist") else labels)]
+        if len(names) != len(items):
+            raise NearkinError(
+                f"There are {len(items)} items but {len(names)} identities. Give one for each."
+            )
+        if not names:
+            raise NearkinError("There are no items. Give at least one.")
+        return cls(items, np.array(names, object), np.full(len(names), "", object))
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __str__(self) -> str:
+        return f"{counted(self.identities, 'identity')} and {counted(len(self), 'item')}"
+
+    @cached_property
+    def codes(self) -> Array:
+        """The identities, numbered from zero in sorted order."""
+        numbers = {label: number for number, label in enumerate(sorted(set(self.labels)))}
+        return np.array([numbers[label] for label in self.labels], np.intp)
+
+    @property
+    def identities(self) -> int:
+        return len(set(self.labels))
+
+    def take(self, indices: Any) -> Self:
+        return type(self)(take(self.items, indices), self.labels[indices], self.groups[indices])
+
+
+def counted(number: int, noun: str) -> str:
+    """As in `1 identity` and `1,200 identities`."""
+    return f"{number:,} " + (noun if number == 1 else noun[:-1] + "ies" if noun[-1] == "y" else noun + "s")
+
+
+def take(items: Any, indices: Any) -> Any:
+    """Some of a list of items, or of anything that takes an array as its index."""
+    if isinstance(items, list):
+        return [items[index] for index in indices]
+    return items[indices]
+
+
+def identity_name(label: Any) -> str:
+    """The one spelling of an identity: macOS and Linux write the same accented name in different bytes."""
+    if not isinstance(label, str | Integral) or not str(label).strip():
+        raise NearkinError(f"An identity is a string that is not empty; got {label!r}.")
+    name = unicodedata.normalize("NFC", str(label))
+    if not name.isprintable() and any(unicodedata.category(each) in ("Cc", "Cs") for each in name):
+        raise NearkinError(
+            f"The identity {name!r} holds a control character or is not valid text. Rename it."
+        )
+    return name
+
+
+def item_name(item: Any) -> str | None:
+    """The path of an item that is a file, as valid text."""
+    if isinstance(item, str | os.PathLike):
+        return os.fsencode(item).decode(errors="replace")
+    return None

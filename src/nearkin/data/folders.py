@@ -1,0 +1,82 @@
+"""A folder of files as labelled items."""
+
+import logging
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from nearkin.data.dataset import Dataset, identity_name
+from nearkin.errors import NearkinError, file_errors
+
+log = logging.getLogger(__name__)
+
+_CLUTTER = {"thumbs.db", "desktop.ini", "__macosx", "@eadir"}
+_LOOKS_FORGED = re.compile(r"forged|forger(y|ies)|(?<![a-z])forgs?(?![^\W\d_])", re.IGNORECASE)
+
+
+def read_folder(root: Path, depth: int | None = None) -> Dataset:
+    """Each file's identity is its folder's relative path, or its own stem where there are no subfolders."""
+    if depth is not None and depth < 1:
+        raise NearkinError(f"depth counts parts of a path, so it must be 1 or more; got {depth}.")
+    if not root.is_dir():
+        problem = "is not a folder" if root.exists() else "does not exist"
+        raise NearkinError(f"{root} {problem}. Give a folder with one subfolder for each identity.")
+    with file_errors(f"read {root}"):
+        folders = [(parts, files) for parts, files in _walk(root, (), set()) if files]
+    nested = any(parts for parts, _ in folders)
+
+    items: list[str] = []
+    labels: list[str] = []
+    forgeries = 0
+    for parts, files in folders:
+        if nested and not parts:
+            log.warning(
+                "Left out %d files beside the identity folders, such as %s.", len(files), files[0].path
+            )
+        elif _holds_forgeries(root, parts, files):
+            forgeries += len(files)
+        else:
+            items += [file.path for file in files]
+            if nested:
+                labels += [identity_name("/".join(parts[:depth]))] * len(files)
+            else:
+                labels += [identity_name(Path(file.name).stem) for file in files]
+    if forgeries:
+        log.info("Left out %s forgeries: they are never taken as genuine.", f"{forgeries:,}")
+    if not items:
+        raise NearkinError(f"{root} holds no items. Put each identity's files into a subfolder of it.")
+    groups = [label.rpartition("/")[0] for label in labels]
+    return Dataset(items, np.array(labels, object), np.array(groups, object))
+
+
+def _walk(
+    folder: Path, parts: tuple[str, ...], above: set[Path]
+) -> Iterator[tuple[tuple[str, ...], list[os.DirEntry[str]]]]:
+    real = folder.resolve()
+    if real in above:  # a link back to a folder that contains it
+        return
+    entries = sorted(
+        (each for each in os.scandir(folder) if each.name[0] != "." and each.name.lower() not in _CLUTTER),
+        key=lambda entry: entry.name,
+    )
+    subfolders = {entry.name for entry in entries if os.path.isdir(entry)}
+    yield parts, [entry for entry in entries if entry.name not in subfolders]
+    for name in sorted(subfolders):
+        yield from _walk(folder / name, (*parts, name), above | {real})
+
+
+def _holds_forgeries(root: Path, parts: tuple[str, ...], files: list[os.DirEntry[str]]) -> bool:
+    """Whether this is, or lies in, an identity's `forged` folder. Other spellings of that stop the run."""
+    if "forged" in (part.lower() for part in parts[1:]):
+        return True
+    suspects = [root.joinpath(*parts[: i + 1]) for i, part in enumerate(parts) if _LOOKS_FORGED.search(part)]
+    suspects += [Path(file.path) for file in files if _LOOKS_FORGED.search(file.name)]
+    if suspects:
+        raise NearkinError(
+            f"{suspects[0]} looks like forgeries, which must never count as genuine. "
+            "Move forgeries into IDENTITY/forged/, or rename it if it is genuine."
+        )
+    return False

@@ -1,0 +1,74 @@
+"""Which items training may see, and which it must leave for scoring and calibration."""
+
+import numpy as np
+
+from nearkin.data.dataset import Dataset
+from nearkin.errors import NearkinError
+from nearkin.neighbors import Array
+
+FEWEST_IDENTITIES = 4
+_FEWEST_GROUPS = 10
+
+
+def hold_out(dataset: Dataset, split: str, seed: int) -> Array:
+    """A mask of the items to hold out."""
+    rng = np.random.default_rng(seed)
+    return _identities(dataset, rng) if split == "identity" else _samples(dataset.codes, rng)
+
+
+def identities_to_hold(identities: int) -> int:
+    """10 where there are 20, rising to 100 at 400; from 1,000 on a tenth, up to 1,000."""
+    return min(identities // 2, max(10, min(identities // 4, 100), min(identities // 10, 1000)))
+
+
+def places(codes: Array, rng: np.random.Generator) -> Array:
+    """Each item's place in a random order of its identity's items."""
+    order = np.lexsort((rng.random(len(codes)), codes))
+    place = np.empty(len(codes), np.intp)
+    place[order] = np.arange(len(codes)) - np.searchsorted(codes[order], codes[order])
+    return place
+
+
+def some_identities(codes: Array, items: int, *, each: int) -> Array:
+    """The positions of about this many items, `each` or more of an identity where it has them."""
+    rng, counts = np.random.default_rng(0), np.bincount(codes)
+    if len(codes) <= items:
+        return np.arange(len(codes))
+    each = max(each, items // len(counts))
+    order = rng.permutation(len(counts))
+    order = order[np.argsort(counts[order] == 1, kind="stable")]
+    chosen = order[
+        : max(2, int(np.searchsorted(np.minimum(counts, each)[order].cumsum(), items, side="right")))
+    ]
+    return np.flatnonzero(np.isin(codes, chosen) & (places(codes, rng) < each))
+
+
+def _identities(dataset: Dataset, rng: np.random.Generator) -> Array:
+    codes = dataset.codes
+    several = np.bincount(codes) > 1
+    if several.sum() < FEWEST_IDENTITIES:
+        raise NearkinError(
+            f"Training needs {FEWEST_IDENTITIES} or more identities with two or more items each, to learn from "
+            f"some and test on the others; this data has {several.sum()}. Add more, one subfolder each."
+        )
+    order = rng.permutation(len(several))
+    groups = np.unique(dataset.groups[np.unique(codes, return_index=True)[1]], return_inverse=True)[1]
+    if groups.max() + 1 >= _FEWEST_GROUPS and np.bincount(groups).max() <= len(groups) / 4:
+        # Whole groups stay out, so that calibration meets look-alikes that training knows nothing of.
+        order = order[np.argsort(rng.permutation(groups.max() + 1)[groups[order]], kind="stable")]
+    wanted = identities_to_hold(len(several))
+    # An identity of one item gives impostor pairs only, so both sides get their share of the others.
+    share = int(np.clip(round(wanted * several.mean()), 2, several.sum() // 2))
+    held = [order[several[order]][:share], order[~several[order]][: max(wanted - share, 0)]]
+    return np.isin(codes, np.concatenate(held))
+
+
+def _samples(codes: Array, rng: np.random.Generator) -> Array:
+    counts = np.bincount(codes)
+    held = np.where(counts >= 4, np.maximum(2, counts * min(0.25, 4000 / len(codes))), 0).astype(int)
+    if np.count_nonzero(held) < 2:
+        raise NearkinError(
+            "Training needs two or more identities with four or more items each, or four identities with two "
+            "each. Add more: in a folder, each identity is one subfolder."
+        )
+    return places(codes, rng) < held[codes]

@@ -1,0 +1,67 @@
+"""The model that a gallery is bound to, as it is kept in the store."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from typing import Self
+
+from nearkin.errors import NearkinError
+from nearkin.gallery.index import pack, unpack
+from nearkin.gallery.store import Store
+from nearkin.model import Model
+from nearkin.model.folder import CARD, FILES
+from nearkin.neighbors import Array
+
+_STRANGERS = "strangers"
+_CALIBRATIONS = "calibrations"
+
+
+@dataclass(frozen=True)
+class Binding:
+    model: Model
+    strangers: Array
+    """Unnamed vectors of identities that are not enrolled; often none."""
+    revision: int
+
+    @classmethod
+    def read(cls, store: Store, origin: str) -> Self:
+        files = {name: content for name in FILES if (content := store.get(name)) is not None}
+        if not files:
+            raise NearkinError(f"The gallery {origin} has no model yet. Enrol with one (--model).")
+        model = Model.from_files(files, origin)
+        return cls(model, unpack([store.get(_STRANGERS) or b""], model.dim), store.revision().model)
+
+
+def is_bound(store: Store) -> bool:
+    return store.get(CARD) is not None
+
+
+def bind(store: Store, model: Model, strangers: Array | None = None) -> None:
+    """Make this the gallery's model and calibration."""
+    files = model.to_files()
+    for name in FILES:
+        store.put(name, files.get(name))
+    store.put(_STRANGERS, None if strangers is None else pack(strangers))
+    store.put(_CALIBRATIONS, (store.get(_CALIBRATIONS) or b"") + _calibration_line(model))
+    store.model_changed()
+
+
+def check_same(store: Store, own: Model, given: Model, origin: str) -> None:
+    """Refuse a model that the gallery would otherwise silently ignore."""
+    if given.fingerprint != own.fingerprint:
+        raise NearkinError(
+            f"The gallery {origin} was made with another model, and vectors of two models cannot be compared. "
+            "Leave the model out to use the gallery's own, or move to this one with `nearkin rebuild`."
+        )
+    if _calibration_line(given) not in (store.get(_CALIBRATIONS) or b""):
+        raise NearkinError(
+            f"This model has a calibration that the gallery {origin} never had. "
+            "Leave the model out to keep the gallery's, or run `nearkin calibrate` on the gallery."
+        )
+
+
+def _calibration_line(model: Model) -> bytes:
+    stored = json.dumps(
+        [model.fingerprint, model.calibration and model.calibration.to_dict()], sort_keys=True
+    )
+    return hashlib.sha256(stored.encode()).hexdigest().encode() + b"\n"

@@ -1,0 +1,70 @@
+"""From items to templates."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from nearkin.data import Dataset, item_name
+from nearkin.errors import NearkinError
+from nearkin.gallery.index import pack
+from nearkin.gallery.store import Template
+from nearkin.model import Model
+from nearkin.model.model import Embedded
+
+
+def make_templates(embedded: Embedded, metadata: dict[str, Any] | None) -> list[Template]:
+    """One for each item, all with the same metadata."""
+    try:
+        stored = json.dumps({**(metadata or {})}, allow_nan=False)
+    except (TypeError, ValueError) as error:
+        raise NearkinError(
+            f"Metadata must be a dict of strings, numbers and lists of them: {error}."
+        ) from error
+    dataset, templates = embedded.dataset, []
+    for item, identity, vector, digest in zip(
+        dataset.items, dataset.labels, embedded.vectors, embedded.digests, strict=True
+    ):
+        path = item_name(item)
+        source = os.fsencode(os.path.abspath(item)) if path else None
+        templates.append(
+            Template(
+                identity, path and os.path.basename(path), source, stored, pack(vector), digest.tobytes()
+            )
+        )
+    return templates
+
+
+def remake_templates(old: list[Template], model: Model, dataset: Dataset | None) -> list[Template]:
+    """The same gallery under another model: from `dataset`, or else from the files that were enrolled."""
+    if dataset is None:
+        paths = [template.source and Path(os.fsdecode(template.source)) for template in old]
+        lost = [
+            str(path or f"an item of {each.identity}")
+            for each, path in zip(old, paths, strict=True)
+            if not (path and path.is_file())
+        ]
+    else:
+        lost = sorted({template.identity for template in old}.difference(dataset.labels))
+    if lost:
+        raise NearkinError(
+            f"Nothing was changed, since {len(lost):,} are missing: {', '.join(lost[:10])}. "
+            "Give data with every enrolled identity (--from), or forget those identities first."
+        )
+    if not old:
+        return []
+    identities = [template.identity for template in old]
+    if dataset is None:
+        new = make_templates(model.embed_dataset(Dataset.of(paths, identities), strict=True), None)
+        return [
+            template._replace(metadata=before.metadata) for template, before in zip(new, old, strict=True)
+        ]
+    # Identities that are not enrolled stay out: they may have been forgotten on purpose.
+    enrolled = set(identities)
+    dataset = dataset.take([row for row, label in enumerate(dataset.labels) if label in enrolled])
+    by_item = {(template.identity, template.name): template.metadata for template in old}
+    by_identity = {template.identity: template.metadata for template in old}
+    return [
+        new._replace(metadata=by_item.get((new.identity, new.name), by_identity[new.identity]))
+        for new in make_templates(model.embed_dataset(dataset, strict=True), None)
+    ]

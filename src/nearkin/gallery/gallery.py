@@ -1,0 +1,226 @@
+"""The front door of a gallery."""
+
+import builtins
+import json
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import groupby
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from nearkin.data import Dataset, identity_name, read
+from nearkin.errors import NearkinError
+from nearkin.gallery.binding import Binding, bind, check_same, is_bound
+from nearkin.gallery.enrolling import make_templates, remake_templates
+from nearkin.gallery.identifying import Limits, default_fpir, likely_doubles
+from nearkin.gallery.index import Index, unpack
+from nearkin.gallery.results import Enrolment, Entry, Identification, Neighbors
+from nearkin.gallery.sqlite import SqliteStore
+from nearkin.gallery.store import Store, Template
+from nearkin.metrics import Calibration, OperatingPoint
+from nearkin.metrics.openset import FEWEST_STRANGERS
+from nearkin.metrics.scoring import identity_distance, spread
+from nearkin.model import Decision, Model, load
+from nearkin.model.decision import required
+
+log = logging.getLogger(__name__)
+
+_CANDIDATES = 5
+
+
+class Gallery:
+    """Templates of identities, bound to one model. Threads and processes may share it.
+
+    `model` is needed only to create it: the gallery keeps its own copy.
+    """
+
+    def __init__(
+        self, path: str | os.PathLike[str], model: Model | str | os.PathLike[str] | None = None
+    ) -> None:
+        self.path = Path(path)
+        given = None if model is None else load(model)
+        self._store: Store = SqliteStore(self.path, create=given is not None)
+        self._limits = Limits(self._store)
+        self._cached_index: Index | None = None
+        try:
+            with self._store.transaction(write=given is not None):
+                if given is not None and not is_bound(self._store):
+                    bind(self._store, given)
+                self._binding = Binding.read(self._store, str(self.path))
+                if given is not None:
+                    check_same(self._store, self._binding.model, given, str(self.path))
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def model(self) -> Model:
+        """The gallery's model, with its current calibration."""
+        with self._view() as binding:
+            return binding.model
+
+    def enroll(
+        self, identity: str, items: Any, *, metadata: dict[str, Any] | None = None, replace: bool = False
+    ) -> Enrolment:
+        """Add one item or several to an identity, all or none. `replace` erases its earlier templates."""
+        model = self.model
+        items = model.kind.collect(items)
+        embedded = model.embed_dataset(Dataset.of(items, [identity] * len(items)), strict=True)
+        return Enrolment(1, self._add(model, make_templates(embedded, metadata), replace), [], [])
+
+    def enroll_many(
+        self, identities: Any, items: Any, *, metadata: dict[str, Any] | None = None, replace: bool = False
+    ) -> Enrolment:
+        """As `enroll_from`, with one identity for each item."""
+        return self.enroll_from(Dataset.of(items, identities), metadata=metadata, replace=replace)
+
+    def enroll_from(
+        self, data: Any, *, metadata: dict[str, Any] | None = None, replace: bool = False
+    ) -> Enrolment:
+        """Enrol labelled data in one step. A few unusable items are listed in the result, and the rest go in."""
+        model = self.model
+        embedded = model.embed_dataset(read(data))
+        added = self._add(model, make_templates(embedded, metadata), replace)
+        enrolled = set(embedded.dataset.labels)
+        binding, index = self._snapshot()
+        numbers = np.flatnonzero([identity in enrolled for identity in index.identities])
+        doubles = likely_doubles(index, binding.model.calibration, numbers)
+        return Enrolment(len(enrolled), added, embedded.skipped, doubles)
+
+    def verify(
+        self, identity: str, item: Any, *, far: float | None = None, threshold: float | None = None
+    ) -> Decision:
+        """Is this item of this identity?"""
+        with self._view() as binding:
+            model, templates = binding.model, self._enrolled(identity)
+        vectors = unpack([template.vector for template in templates], model.dim)
+        distance = identity_distance(model.embed_one(item), vectors)
+        return Decision.make(distance, model.calibration, far, threshold, len(vectors), spread(vectors))
+
+    def identify(
+        self, item: Any, *, fpir: float | None = None, threshold: float | None = None
+    ) -> Identification:
+        """Whose is this item, if anybody's?"""
+        binding, index = self._snapshot()
+        probe = binding.model.embed_one(item)
+        if not len(index):
+            return Identification(None, None, None, None, [])
+        numbers, candidates = zip(*index.candidates(probe, _CANDIDATES), strict=True)
+        if threshold is None:
+            threshold, fpir = self._limits.threshold(binding, index, numbers[0], fpir)
+        else:
+            threshold = OperatingPoint.given(threshold, fpir).threshold
+        best = candidates[0]
+        identity = best.identity if best.distance <= threshold else None
+        return Identification(identity, best.distance, threshold, fpir, [*candidates])
+
+    def search(self, items: Any, k: int = 10) -> Neighbors:
+        """The k nearest templates of each item, or all of them where there are fewer."""
+        if k < 1:
+            raise NearkinError(f"k is the number of results, so it must be 1 or more; got {k}.")
+        binding, index = self._snapshot()
+        return index.search(binding.model.embed(items), k)
+
+    def list(self, identity: str | None = None) -> builtins.list[Entry]:
+        """Every enrolled identity in order, or just this one."""
+        with self._view():
+            templates = self._store.templates() if identity is None else self._enrolled(identity)
+        groups = ((name, [*own]) for name, own in groupby(templates, lambda template: template.identity))
+        return [
+            Entry(name, len(own), [each.name for each in own], [json.loads(each.metadata) for each in own])
+            for name, own in groups
+        ]
+
+    def forget(self, *identities: str) -> int:
+        """Erase identities, all or none, and give the number of their templates."""
+        with self._view(write=True):
+            return self._store.remove([self._enrolled(identity)[0].identity for identity in identities])
+
+    def calibrate(self, data: Any, *, far: float | None = None, split: str = "identity") -> Calibration:
+        """Set the thresholds from this data, for every process that uses the gallery.
+
+        Where it has 300 or more identities that are not enrolled, one unnamed vector of each is kept
+        as evidence for `identify`.
+        """
+        model = self.model
+        embedded = model.unseen(data, split)
+        model = model.calibrated_on(embedded, far, split)
+        labels, firsts = np.unique(embedded.dataset.labels, return_index=True)
+        with self._view(write=True, of=model) as binding:
+            enrolled = {template.identity for template in self._store.templates()}
+            strangers = embedded.vectors[firsts[[label not in enrolled for label in labels]]]
+            if len(strangers) >= FEWEST_STRANGERS:
+                log.warning(
+                    "The gallery keeps one unnamed vector of each of %s strangers.", f"{len(strangers):,}"
+                )
+            bind(self._store, model, strangers if len(strangers) >= FEWEST_STRANGERS else binding.strangers)
+        return required(model.calibration)
+
+    def rebuild(self, model: Model | str | os.PathLike[str], data: Any = None) -> int:
+        """Move to another model, all or nothing, from the enrolled files or from `data`. Gives the templates."""
+        model = load(model)
+        with self._view():
+            revision, old = self._store.revision(), self._store.templates()
+        new = remake_templates(old, model, None if data is None else read(data))
+        with self._view(write=True):
+            if self._store.revision() != revision:
+                raise NearkinError(
+                    "The gallery was written to meanwhile, so nothing was changed. Rebuild again."
+                )
+            self._store.remove([*{template.identity for template in old}])
+            bind(self._store, model)
+            return self._store.add(new)
+
+    def info(self) -> dict[str, Any]:
+        """Counts, the default fpir, identities that may be enrolled twice, and the model."""
+        binding, index = self._snapshot()
+        return {
+            "identities": len(index),
+            "templates": len(index.templates),
+            "strangers": len(binding.strangers),
+            "fpir": default_fpir(binding, len(index)),
+            "doubles": likely_doubles(index, binding.model.calibration),
+            "model": binding.model.info(),
+        }
+
+    def close(self) -> None:
+        self._store.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @contextmanager
+    def _view(self, *, write: bool = False, of: Model | None = None) -> Iterator[Binding]:
+        """A transaction, with the model as it is now. `of` is the model that made the vectors to be written."""
+        with self._store.transaction(write=write):
+            if self._store.revision().model != self._binding.revision:
+                self._binding, self._cached_index = Binding.read(self._store, str(self.path)), None
+            if of is not None and of.fingerprint != self._binding.model.fingerprint:
+                raise NearkinError("The gallery was rebuilt meanwhile, so nothing was changed. Try again.")
+            yield self._binding
+
+    def _snapshot(self) -> tuple[Binding, Index]:
+        with self._view() as binding:
+            revision = self._store.revision().templates
+            if self._cached_index is None or self._cached_index.revision != revision:
+                self._cached_index = Index(self._store.templates(), binding.model.dim, revision)
+            return binding, self._cached_index
+
+    def _add(self, model: Model, templates: builtins.list[Template], replace: bool) -> int:
+        with self._view(write=True, of=model):
+            if replace:
+                self._store.remove([*{template.identity for template in templates}])
+            return self._store.add(templates)
+
+    def _enrolled(self, identity: str) -> builtins.list[Template]:
+        templates = self._store.templates(identity_name(identity))
+        if not templates:
+            raise NearkinError(f"{identity!r} is not enrolled in {self.path}. `nearkin list` shows who is.")
+        return templates

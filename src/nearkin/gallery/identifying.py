@@ -1,0 +1,161 @@
+"""The threshold of `identify`. Every enrolled identity is one more chance to name a stranger."""
+
+import json
+import math
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+
+import numpy as np
+
+from nearkin.errors import NearkinError
+from nearkin.gallery.binding import Binding
+from nearkin.gallery.index import Index
+from nearkin.gallery.results import Double
+from nearkin.gallery.store import Store
+from nearkin.metrics import Calibration
+from nearkin.metrics.calibration import DEFAULT_RATE, ROUNDING
+from nearkin.metrics.inputs import check_rate
+from nearkin.metrics.openset import fpir_cutoff, fpir_floor
+from nearkin.model.decision import required
+from nearkin.neighbors import Array
+
+_SAMPLE = 5_000
+_DRIFT = 0.02
+_DOUBLES_SAMPLE = 10_000
+_EVIDENCE = "evidence"
+
+
+@dataclass(frozen=True)
+class _Evidence:
+    """Strangers' scores: the distance to the nearest identity, less that identity's `verify` threshold."""
+
+    scores: list[float]
+    identities: int
+    model_revision: int
+    revision: int
+
+    def growth(self, index: Index) -> float:
+        """How many times larger the gallery may have become since."""
+        return 1 + abs(index.revision - self.revision) / self.identities
+
+
+class Limits:
+    """Finds thresholds for one store, and keeps the costly evidence in it for other processes."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._evidence: _Evidence | None = None
+        self._scores = np.empty(0)
+
+    def threshold(
+        self, binding: Binding, index: Index, number: int, fpir: float | None
+    ) -> tuple[float, float | None]:
+        """The largest distance at which to name identity `number`, and the fpir that this stands for."""
+        calibration = required(binding.model.calibration)
+        if fpir is None:
+            calibration.resolve(None)
+        source, floor = best_source(binding, len(index))
+        rate = _stated(fpir, floor, len(index))
+        lenient = _verify_threshold(calibration, index, number)
+        if rate is None:
+            return lenient, None
+        if source == "model":
+            return min(lenient, _verify_threshold(calibration, index, number, rate / len(index))), rate
+        growth = self._renew(binding, index, calibration, rate, mutual=source == "gallery")
+        cutoff = fpir_cutoff(self._scores, rate / growth, mutual=source == "gallery")
+        # Strictly below the cutoff, with room for the rounding of the scores' matrix product.
+        return lenient + min(0.0, cutoff - 1e-5), rate
+
+    def _renew(
+        self, binding: Binding, index: Index, calibration: Calibration, rate: float, *, mutual: bool
+    ) -> float:
+        """Bring the scores up to date, or give the factor by which to tighten the rate for their age."""
+
+        def serves(evidence: _Evidence | None) -> bool:
+            if evidence is None or evidence.model_revision != binding.revision:
+                return False
+            growth = evidence.growth(index)
+            enough = fpir_floor(len(evidence.scores), mutual=mutual) * growth <= rate * ROUNDING
+            return enough and growth <= 1 + _DRIFT
+
+        evidence = self._evidence
+        if not serves(evidence):
+            with self._store.transaction():
+                stored = self._store.get(_EVIDENCE)
+            evidence = _Evidence(**json.loads(stored)) if stored else None
+            if not serves(evidence):
+                evidence = _gather(binding, index, calibration, rate)
+                # It is only a cache: a gallery that cannot be written still identifies.
+                with suppress(NearkinError), self._store.transaction(write=True):
+                    self._store.put(_EVIDENCE, json.dumps(asdict(evidence)).encode())
+            assert evidence is not None
+            self._evidence, self._scores = evidence, np.array(evidence.scores)
+        assert evidence is not None
+        return evidence.growth(index)
+
+
+def best_source(binding: Binding, identities: int) -> tuple[str, float]:
+    """Which evidence states the lowest fpir for a gallery of this size, and that floor."""
+    if len(binding.strangers):
+        return "strangers", fpir_floor(len(binding.strangers), mutual=False)
+    calibration = required(binding.model.calibration)
+    # Rates among known identities say nothing about strangers.
+    from_model = identities * calibration.floor if calibration.split == "identity" else math.inf
+    from_gallery = fpir_floor(identities, mutual=True)
+    return ("model", from_model) if from_model <= from_gallery else ("gallery", from_gallery)
+
+
+def default_fpir(binding: Binding, identities: int) -> float | None:
+    """What `identify` states when no rate is named."""
+    calibration = binding.model.calibration
+    if calibration is None or calibration.far is None or not identities:
+        return None
+    return _stated(None, best_source(binding, identities)[1], identities)
+
+
+def likely_doubles(index: Index, calibration: Calibration | None, among: Array | None = None) -> list[Double]:
+    """Pairs of identities that are closer than calibration's impostors and than a usual genuine pair."""
+    if calibration is None or len(index) < 2:
+        return []
+    limit = min(calibration.threshold(calibration.floor), calibration.genuine_median or math.inf)
+    numbers = _sample(np.arange(len(index)) if among is None else among, _DOUBLES_SAMPLE)
+    others, distances = index.nearest_others(numbers)
+    found: dict[tuple[int, ...], float] = {}
+    for row in np.argsort(distances)[: np.count_nonzero(distances <= limit)]:
+        found.setdefault(tuple(sorted((numbers[row], others[row]))), float(distances[row]))
+    return [Double(index.identities[a], index.identities[b], distance) for (a, b), distance in found.items()]
+
+
+def _stated(fpir: float | None, floor: float, identities: int) -> float | None:
+    if fpir is None:
+        return max(DEFAULT_RATE, floor) if floor < 1 else None
+    check_rate("fpir", fpir)
+    if fpir * ROUNDING < floor:
+        raise NearkinError(
+            f"With {identities:,} identities enrolled, the evidence can state no fpir below {min(floor, 1):.3g}. For "
+            f"{fpir:g}, run `nearkin calibrate` on the gallery with {max(300, math.ceil(3 / fpir)):,} identities "
+            "that are not enrolled."
+        )
+    return fpir
+
+
+def _verify_threshold(calibration: Calibration, index: Index, number: int, far: float | None = None) -> float:
+    templates, spread = index.traits(number)
+    return calibration.threshold(
+        far or calibration.far or calibration.floor, templates=templates, spread=spread
+    )
+
+
+def _gather(binding: Binding, index: Index, calibration: Calibration, rate: float) -> _Evidence:
+    if len(binding.strangers):
+        numbers, distances = index.nearest_identities(binding.strangers)
+    else:
+        numbers, distances = index.nearest_others(
+            _sample(np.arange(len(index)), max(_SAMPLE, int(12 / rate)))
+        )
+    scores = distances - [_verify_threshold(calibration, index, number) for number in numbers]
+    return _Evidence(np.sort(scores).tolist(), len(index), binding.revision, index.revision)
+
+
+def _sample(numbers: Array, most: int) -> Array:
+    return numbers if len(numbers) <= most else np.random.default_rng(0).choice(numbers, most, replace=False)

@@ -1,0 +1,106 @@
+"""Ink on paper: characters, symbols, sketches."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+from PIL import Image
+
+from nearkin.errors import ItemError
+from nearkin.kinds.images import ImageKind, open_image
+from nearkin.neighbors import Array
+
+_LEAST_CONTRAST = 24
+_LONGEST_SIDE = 1024
+_REACH = 2.3  # half of the frame, in standard deviations of the ink
+
+
+class _Extent(NamedTuple):
+    centre: float
+    deviation: float
+
+
+@dataclass
+class Drawing(ImageKind):
+    """The ink alone, from 0 for paper to 1, framed by its centre of mass and its spread.
+
+    The frame makes position and size irrelevant, and is less swayed by a stray mark than a bounding box.
+    """
+
+    name: ClassVar[str] = "drawing"
+    size: tuple[int, int] = (48, 48)
+
+    @classmethod
+    def fitted(cls, items: Any) -> Self:
+        """With a frame that is square, wide or tall, as these drawings are."""
+        aspects = []
+        for item in items:
+            try:
+                down, across = _extents(_ink(open_image(item, at_least=256)))
+            except ItemError:
+                continue  # it is listed when the items are prepared
+            aspects.append(across.deviation / down.deviation)
+        aspect = np.median(aspects or [1])
+        return cls((32, 72) if aspect > 1.6 else (72, 32) if aspect < 1 / 1.6 else (48, 48))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (1, *self.size)
+
+    def render(self, image: Image.Image) -> Array:
+        ink = _ink(image)
+        down, across = _extents(ink)
+        height, width = self.size
+        # Stretching the narrow direction halfway to the frame's proportions keeps some of the drawing's own.
+        unit = max(down.deviation / height, across.deviation / width)
+        dy = _REACH * math.sqrt(down.deviation * unit * height)
+        dx = _REACH * math.sqrt(across.deviation * unit * width)
+        box = np.array([across.centre - dx, down.centre - dy, across.centre + dx, down.centre + dy])
+        left, top = np.floor(box[:2]).astype(int).tolist()
+        padded = Image.fromarray(ink).crop((left, top, math.ceil(box[2]), math.ceil(box[3])))
+        inner = tuple((box - (left, top, left, top)).tolist())
+        return np.asarray(padded.resize((width, height), Image.Resampling.BILINEAR, inner))[None]
+
+    def scale(self, rows: Array) -> Array:
+        return rows / np.float32(255)
+
+
+def is_drawing(item: Any) -> bool:
+    """Whether an image is mostly bare paper."""
+    try:
+        return bool(np.mean(_ink(open_image(item, at_least=256)) > 0) < 0.35)
+    except ItemError:
+        return False
+
+
+def _ink(image: Image.Image) -> Array:
+    """How far each pixel is from the paper towards the ink, which may be dark or light: 0 to 255."""
+    grey = image if image.mode == "L" else image.convert("L")
+    if max(grey.size) > _LONGEST_SIDE:
+        grey = grey.reduce(math.ceil(max(grey.size) / _LONGEST_SIDE))
+    below = np.cumsum(grey.histogram())
+    few = min(8, below[-1] / 100)
+    shares = np.array([0.25, 0.5, 0.75]) * below[-1]
+    darkest, low, paper, high, lightest = np.searchsorted(below, [few, *shares, below[-1] - few]).tolist()
+    if paper - darkest >= lightest - paper:
+        contrast, grain, depth = paper - darkest, high - paper, paper - np.arange(256)
+    else:
+        contrast, grain, depth = lightest - paper, paper - low, np.arange(256) - paper
+    # The paper's grain is measured on the side away from the ink. Noise is all grain.
+    if contrast < max(_LEAST_CONTRAST, 7 * grain):
+        raise ItemError("no ink stands out from the paper. Give a drawing on an even background.")
+    floor = max(0.15 * contrast, 5 * grain)
+    tones = ((depth - floor) * (255 / (contrast - floor))).clip(0, 255).round().astype(np.uint8)
+    return tones.take(np.asarray(grey))
+
+
+def _extents(ink: Array) -> list[_Extent]:
+    """Down, then across."""
+    extents = []
+    for axis in (1, 0):
+        mass = ink.sum(axis=axis, dtype=np.uint32)
+        share, position = mass / mass.sum(), np.arange(0.5, len(mass))
+        centre = float(share @ position)
+        extents.append(_Extent(centre, math.sqrt(share @ (position - centre) ** 2 + 1 / 12)))
+    return extents

@@ -1,0 +1,130 @@
+"""Reading images, for every kind that takes them."""
+
+import io
+import os
+from abc import abstractmethod
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from nearkin.errors import ItemError
+from nearkin.kinds.base import Kind
+from nearkin.neighbors import Array, cores
+
+# Pillow would also hand PostScript to Ghostscript, which no upload should reach.
+_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "PPM", "TIFF", "WEBP")
+_PHONE_FORMATS = ("AVIF", "HEIF")
+_THREADS_FROM_PIXELS = 50_000
+
+
+@dataclass
+class ImageKind(Kind):
+    chunk: ClassVar[int] = 256
+    size: tuple[int, int]
+    """Height and width at the encoder's input."""
+
+    def __post_init__(self) -> None:
+        height, width = self.size
+        if not all(isinstance(side, int) and 1 <= side <= 4096 for side in self.size):
+            raise ValueError(f"size must be [height, width] in pixels, not {self.size!r}")
+        self.size = (height, width)
+
+    @abstractmethod
+    def render(self, image: Image.Image) -> Array:
+        """One upright image, grey or RGB, as a uint8 array of this kind's shape."""
+
+    def collect(self, items: Any) -> Any:
+        if isinstance(items, np.ndarray) and items.dtype.kind not in "OU":
+            single = items.ndim <= 2 or (items.ndim == 3 and items.shape[2] in (1, 3, 4))
+            return items[None] if single else items
+        return list(items) if isinstance(items, Iterable) and not _is_file(items) else [items]
+
+    def convert(self, items: Any) -> tuple[Array, dict[int, str]]:
+        rows = np.empty((len(items), *self.shape), np.uint8)
+        problems = {}
+
+        def fill(position: int) -> int:
+            try:
+                image = open_image(items[position], at_least=8 * max(self.size))
+                rows[position] = self.render(image)
+            except ItemError as error:
+                problems[position] = str(error)
+                return 0
+            return image.width * image.height
+
+        # Small images spend their time in Python, where threads only get in each other's way.
+        if fill(0) < _THREADS_FROM_PIXELS or len(items) == 1:
+            list(map(fill, range(1, len(items))))
+        else:
+            with ThreadPoolExecutor(cores()) as pool:
+                list(pool.map(fill, range(1, len(items))))
+        return np.delete(rows, list(problems), axis=0), problems
+
+
+def open_image(item: Any, *, at_least: int) -> Image.Image:
+    """A path, bytes, PIL image or array as an upright image in mode L or RGB, on white where it is clear.
+
+    A large JPEG is decoded at a fraction of its size, with `at_least` pixels a side or more.
+    """
+    try:
+        if _is_file(item):
+            with _open(item) as image:
+                image.draft(None, (at_least, at_least))
+                ImageOps.exif_transpose(image, in_place=True)
+                return _flatten(image)
+        if isinstance(item, np.ndarray):
+            return _flatten(Image.fromarray(_eight_bits(item)))
+        if isinstance(item, Image.Image):
+            return _flatten(ImageOps.exif_transpose(item))
+    except UnidentifiedImageError as error:
+        raise ItemError("it is not an image. Use PNG, JPEG, HEIC, WebP, TIFF, BMP, GIF or PGM.") from error
+    except Image.DecompressionBombError as error:
+        raise ItemError(f"it is too large. {error}") from error
+    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:
+        if getattr(error, "strerror", None):
+            raise ItemError(f"{error.strerror}. Check the path.") from error  # type: ignore[union-attr]
+        raise ItemError(f"the image is damaged ({error}). Copy or save it again.") from error
+    raise ItemError(f"an image is a path, bytes, a PIL image or an array, not a {type(item).__name__}.")
+
+
+def _is_file(item: Any) -> bool:
+    return isinstance(item, str | os.PathLike | bytes | bytearray)
+
+
+def _open(item: Any) -> Image.Image:
+    source = io.BytesIO(item) if isinstance(item, bytes | bytearray) else item
+    try:
+        return Image.open(source, formats=_FORMATS)
+    except UnidentifiedImageError:
+        import pillow_heif
+
+        pillow_heif.register_heif_opener()
+        return Image.open(source, formats=_PHONE_FORMATS)
+
+
+def _flatten(image: Image.Image) -> Image.Image:
+    if image.mode.startswith(("I", "F")):  # Pillow's own conversion would clip, not scale
+        pixels = np.asarray(image)
+        return Image.fromarray(_eight_bits(pixels if image.mode == "F" else pixels.astype(np.uint16)))
+    if image.has_transparency_data:
+        return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert(
+            "RGB"
+        )
+    return image if image.mode in ("L", "RGB") else image.convert("L" if image.mode == "1" else "RGB")
+
+
+def _eight_bits(pixels: Array) -> Array:
+    if pixels.ndim == 3 and pixels.shape[2] == 1:
+        pixels = pixels[:, :, 0]
+    if not pixels.size or not (pixels.ndim == 2 or (pixels.ndim == 3 and pixels.shape[2] in (3, 4))):
+        raise ItemError(
+            f"an image array has the shape (height, width) or (height, width, 3), not {pixels.shape}."
+        )
+    top = {"b": 1, "f": 1, "i": 255, "u": 65535 if pixels.itemsize == 2 else 255}.get(pixels.dtype.kind)
+    if top is None or not (pixels.min() >= 0 and pixels.max() <= top):
+        raise ItemError("pixels must be whole numbers from 0 to 255, or floats from 0 to 1. Rescale them.")
+    return pixels if pixels.dtype == np.uint8 else np.rint(pixels * np.float32(255 / top)).astype(np.uint8)

@@ -1,0 +1,36 @@
+"""Vectors that were made elsewhere."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from nearkin.errors import NearkinError
+from nearkin.kinds.base import Kind
+from nearkin.metrics.inputs import as_vectors
+from nearkin.neighbors import Array
+
+
+@dataclass
+class Vector(Kind):
+    name: ClassVar[str] = "vector"
+    dim: int
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.dim, int | np.integer) or self.dim < 1:
+            raise ValueError(f"dim must be a whole number, 1 or more, not {self.dim!r}")
+        self.dim = int(self.dim)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.dim,)
+
+    def collect(self, items: Any) -> Array:
+        several = hasattr(items, "__len__") and len(items) and np.ndim(next(iter(items)))
+        vectors = as_vectors(items if several else [items])
+        if vectors.shape[1] != self.dim:
+            raise NearkinError(f"This model takes vectors of {self.dim} numbers, not {vectors.shape[1]}.")
+        return vectors
+
+    def convert(self, items: Any) -> tuple[Array, dict[int, str]]:
+        return items, {}

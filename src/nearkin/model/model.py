@@ -1,0 +1,221 @@
+"""A model turns items into vectors, and distances into decisions."""
+
+import hashlib
+import io
+import json
+import logging
+import os
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from nearkin import kinds, metrics
+from nearkin.data import Dataset, Skipped, read
+from nearkin.errors import ItemError, NearkinError
+from nearkin.kinds import Kind, Prepared
+from nearkin.kinds.base import describe
+from nearkin.metrics import Calibration
+from nearkin.metrics.scoring import identity_distance
+from nearkin.model import folder
+from nearkin.model.decision import Decision
+from nearkin.model.encoder import Encoder
+from nearkin.neighbors import Array
+
+log = logging.getLogger(__name__)
+
+FORMAT = 1
+
+
+class Embedded(NamedTuple):
+    """The usable items of a data set, with their vectors."""
+
+    dataset: Dataset
+    vectors: Array
+    digests: Array
+    skipped: list[Skipped]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    """item → preparation → encoder → projection → vector. A model never changes."""
+
+    kind: Kind
+    dim: int
+    encoder: bytes | None = None
+    projection: Array | None = None
+    """A matrix (dim, encoder's outputs)."""
+    unit_length: bool = True
+    calibration: Calibration | None = None
+    license: str | None = None
+    training: dict[str, Any] = field(default_factory=dict)
+    seen: Array | None = None
+    """The `digests` of the items that it was fitted on."""
+
+    @classmethod
+    def for_vectors(cls, dim: int) -> Self:
+        """A model for vectors that were made elsewhere. It only scales them to unit length."""
+        return cls(kinds.from_spec({"kind": "vector", "dim": dim}), int(dim))
+
+    def embed(self, items: Any) -> Array:
+        """A float32 array (n, dim). One unusable item is an error."""
+        if isinstance(items, list | tuple) and not items:
+            return np.empty((0, self.dim), np.float32)
+        return np.concatenate(
+            [self.encode(part.all_or_error()) for part in self.kind.chunks(self.kind.collect(items))]
+        )
+
+    def embed_one(self, item: Any) -> Array:
+        vectors = self.embed(item)
+        if len(vectors) != 1:
+            raise NearkinError(f"Give one item here, not {len(vectors)}.")
+        return vectors[0]
+
+    def embed_dataset(self, dataset: Dataset, *, strict: bool = False) -> Embedded:
+        """Unless `strict`, this goes on past a few unusable items and lists them."""
+        parts, hashes = [], []
+        for part in self.kind.chunks(self.kind.collect(dataset.items)):
+            parts.append(replace(part, rows=self.encode(part.all_or_error() if strict else part.rows)))
+            hashes.append(digests(part.rows))
+        whole = Prepared.join(parts).most_or_error()
+        if len(whole.kept) + len(whole.skipped) != len(dataset):
+            raise NearkinError(
+                "The items and their identities do not line up. Give a list with one entry for each."
+            )
+        return Embedded(dataset.take(whole.kept), whole.rows, np.concatenate(hashes), whole.skipped)
+
+    def has_seen(self, embedded: Embedded) -> Array:
+        """Which of these items the model was fitted on."""
+        return np.isin(embedded.digests, embedded.digests[:0] if self.seen is None else self.seen)
+
+    def encode(self, rows: Array) -> Array:
+        """Prepared rows to vectors."""
+        if not len(rows):
+            return np.empty((0, self.dim), np.float32)
+        vectors = self.kind.scale(rows)
+        if self.encoder is not None:
+            vectors = self._encoder(vectors)
+        vectors = vectors.reshape(len(rows), -1)
+        if self.projection is not None:
+            vectors = vectors @ self.projection.T
+        if self.unit_length:
+            with np.errstate(invalid="ignore"):
+                vectors = vectors / np.linalg.norm(vectors.astype(np.float64), axis=1, keepdims=True)
+        if not np.isfinite(vectors).all():
+            raise ItemError("An item's vector is zero or not finite, so it cannot be compared. Leave it out.")
+        return vectors.astype(np.float32, copy=False)
+
+    def compare(
+        self, a: Any, b: Any, *, far: float | None = None, threshold: float | None = None
+    ) -> Decision:
+        """Do two items share an identity?"""
+        distance = identity_distance(self.embed_one(a), self.embed_one(b)[None])
+        return Decision.make(distance, self.calibration, far, threshold)
+
+    def calibrate(self, data: Any, *, far: float | None = None, split: str = "identity") -> Self:
+        """A new model with thresholds for this data: a path or (items, labels)."""
+        return self.calibrated_on(self.unseen(data, split), far, split)
+
+    def calibrated_on(self, embedded: Embedded, far: float | None, split: str) -> Self:
+        calibration = metrics.calibrate(embedded.vectors, embedded.dataset.codes, far=far, split=split)
+        return replace(self, calibration=calibration)
+
+    def unseen(self, data: Any, split: str) -> Embedded:
+        """Embed data without what the model was fitted on, where its errors would look too rare."""
+        dataset, vectors, hashes, skipped = embedded = self.embed_dataset(read(data))
+        seen = self.has_seen(embedded)
+        if split == "identity":
+            seen = seen | (2 * np.bincount(dataset.codes, seen) >= np.bincount(dataset.codes))[dataset.codes]
+        if seen.all():
+            raise NearkinError("The model was trained on this data. Calibrate on data that it never saw.")
+        if seen.any():
+            log.warning(
+                "Left out %s items of the training data, such as %s.",
+                f"{seen.sum():,}",
+                describe(dataset.items, int(seen.argmax())),
+            )
+        kept = np.flatnonzero(~seen)
+        return Embedded(dataset.take(kept), vectors[kept], hashes[kept], skipped)
+
+    def info(self) -> dict[str, Any]:
+        """The card, with the calibration in short."""
+        return self._card() | {"calibration": self.calibration and self.calibration.summary()}
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a model folder, or replace one. Any other folder with files in it is refused."""
+        folder.write(Path(path), self.to_files())
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Covers all that changes a vector, and nothing else."""
+        digest = hashlib.sha256(
+            json.dumps([self.kind.spec(), self.dim, self.unit_length], sort_keys=True).encode()
+        )
+        digest.update(self.encoder or b"")
+        if self.projection is not None:
+            digest.update(self.projection.astype("<f4").tobytes())
+        return digest.hexdigest()[:32]
+
+    def to_files(self) -> dict[str, bytes]:
+        card = self._card() | {"calibration": self.calibration and self.calibration.to_dict()}
+        files = {folder.CARD: json.dumps(card, indent=1).encode()}
+        if self.encoder is not None:
+            files[folder.ENCODER] = self.encoder
+        for name, array in ((folder.PROJECTION, self.projection), (folder.SEEN, self.seen)):
+            if array is not None:
+                np.save(buffer := io.BytesIO(), array)
+                files[name] = buffer.getvalue()
+        return files
+
+    @classmethod
+    def from_files(cls, files: dict[str, bytes], origin: str) -> Self:
+        def array(name: str) -> Array | None:
+            return np.load(io.BytesIO(files[name]), allow_pickle=False) if name in files else None
+
+        try:
+            card = json.loads(files[folder.CARD])
+            if card["format"] > FORMAT:
+                raise NearkinError(
+                    f"{origin} has model format {card['format']}, from a newer nearkin. Upgrade."
+                )
+            model = cls(
+                kind=kinds.from_spec({"kind": card["kind"], **card["preparation"]}),
+                encoder=files.get(folder.ENCODER),
+                projection=array(folder.PROJECTION),
+                calibration=card["calibration"] and Calibration.from_dict(card["calibration"]),
+                seen=array(folder.SEEN),
+                **{name: card[name] for name in ("dim", "unit_length", "license", "training")},
+            )
+            if model.fingerprint != card["fingerprint"]:
+                raise ValueError("its files do not match its fingerprint")
+        except (KeyError, TypeError, ValueError, EOFError) as error:
+            raise NearkinError(
+                f"The model in {origin} is damaged ({error}). Copy or train it again."
+            ) from error
+        return model
+
+    def _card(self) -> dict[str, Any]:
+        preparation = self.kind.spec()
+        names = ("dim", "unit_length", "fingerprint", "license", "training")
+        head = {"format": FORMAT, "kind": preparation.pop("kind"), "preparation": preparation}
+        return head | {name: getattr(self, name) for name in names}
+
+    @cached_property
+    def _encoder(self) -> Encoder:
+        assert self.encoder is not None
+        return Encoder(self.encoder)
+
+    def __repr__(self) -> str:
+        return f"Model(kind={self.kind.name!r}, dim={self.dim}, fingerprint={self.fingerprint!r})"
+
+
+def load(model: Model | str | os.PathLike[str]) -> Model:
+    """Open a model folder."""
+    return model if isinstance(model, Model) else Model.from_files(folder.read(Path(model)), os.fspath(model))
+
+
+def digests(rows: Array) -> Array:
+    """64 bits for each prepared item: enough to know it again under another name, too few to show it."""
+    return np.frombuffer(b"".join(hashlib.sha256(row.tobytes()).digest()[:8] for row in rows), "<u8")
