@@ -1,0 +1,163 @@
+"""Losses that compare items with a learned weight for each class. Give their parameters to the optimiser."""
+
+import math
+import warnings
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import softplus
+
+from nearkin.errors import NearkinError
+from nearkin.nn.comparison import FAR
+from nearkin.nn.functional import logsumexp
+from nearkin.nn.inputs import check_batch, check_positive, full_precision, widen
+
+
+class ClassLoss(nn.Module):
+    """`weight` has one row for each class, or `sub_centers` adjacent rows. Labels count from zero."""
+
+    def __init__(self, num_classes: int, dim: int, normalize: bool, sub_centers: int = 1) -> None:
+        super().__init__()
+        check_positive(num_classes=num_classes, dim=dim, sub_centers=sub_centers)
+        self.num_classes, self.normalize, self.sub_centers = num_classes, normalize, sub_centers
+        self.weight = nn.Parameter(torch.randn(num_classes * sub_centers, dim) / math.sqrt(dim))
+
+    def forward(self, embeddings: Tensor, labels: Tensor) -> Tensor:
+        labels = check_batch(embeddings, labels).long()
+        self._check(embeddings, labels)
+        with full_precision(embeddings):
+            vectors = widen(embeddings, normalize=self.normalize)
+            return self.from_weights(
+                vectors, widen(self.weight, normalize=self.normalize).to(vectors.dtype), labels
+            )
+
+    def from_weights(self, vectors: Tensor, weights: Tensor, labels: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def split(self, vectors: Tensor, weights: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        """The similarity to the item's own class (batch,), and to all classes with that one at -FAR."""
+        own = (weights.unflatten(0, (self.num_classes, -1))[labels] * vectors[:, None]).sum(2).amax(1)
+        others = vectors @ weights.T
+        if self.sub_centers > 1:
+            others = others.unflatten(1, (self.num_classes, -1)).max(2).values
+        # Added as a constant, so that backward need not copy the matrix to mask it.
+        with torch.no_grad():
+            others.scatter_(1, labels[:, None], -FAR)
+        return own, others
+
+    def _check(self, embeddings: Tensor, labels: Tensor) -> None:
+        if embeddings.shape[1] != self.weight.shape[1]:
+            raise NearkinError(
+                f"This loss was made for dim {self.weight.shape[1]}, not {embeddings.shape[1]}."
+            )
+        readable = labels.device.type == "cpu" and not torch.compiler.is_compiling()
+        if readable and not (labels.min() >= 0 and labels.max() < self.num_classes):
+            raise NearkinError(
+                f"Labels must be class numbers from 0 to {self.num_classes - 1}. Renumber them."
+            )
+
+
+def _cross_entropy(own: Tensor, others: Tensor, scale: float) -> Tensor:
+    return softplus(logsumexp(others, scale) - scale * own).mean()
+
+
+class NormalizedSoftmaxLoss(ClassLoss):
+    """Zhai and Wu, "Classification is a strong baseline for deep metric learning", 2019."""
+
+    def __init__(
+        self, num_classes: int, dim: int, temperature: float = 0.05, *, normalize: bool = True
+    ) -> None:
+        super().__init__(num_classes, dim, normalize)
+        check_positive(temperature=temperature)
+        self.temperature = temperature
+
+    def from_weights(self, vectors: Tensor, weights: Tensor, labels: Tensor) -> Tensor:
+        return _cross_entropy(*self.split(vectors, weights, labels), 1 / self.temperature)
+
+
+class CosFaceLoss(ClassLoss):
+    """Wang et al., "CosFace: large margin cosine loss for deep face recognition", 2018."""
+
+    def __init__(
+        self, num_classes: int, dim: int, margin: float = 0.35, scale: float = 64.0, *, normalize: bool = True
+    ) -> None:
+        super().__init__(num_classes, dim, normalize)
+        check_positive(scale=scale)
+        self.margin, self.scale = margin, scale
+
+    def from_weights(self, vectors: Tensor, weights: Tensor, labels: Tensor) -> Tensor:
+        own, others = self.split(vectors, weights, labels)
+        return _cross_entropy(own - self.margin, others, self.scale)
+
+
+class ArcFaceLoss(ClassLoss):
+    """Deng et al., "ArcFace: additive angular margin loss for deep face recognition", 2019.
+
+    `margin` is in degrees. With `sub_centers`, a class is as near as the nearest of them (Deng et al., 2020).
+    """
+
+    def __init__(
+        self,
+        num_classes: int,
+        dim: int,
+        margin: float = 28.6,
+        scale: float = 64.0,
+        sub_centers: int = 1,
+        *,
+        normalize: bool = True,
+    ) -> None:
+        super().__init__(num_classes, dim, normalize, sub_centers)
+        check_positive(scale=scale)
+        if 0 < margin < 1:
+            warnings.warn(
+                f"ArcFace's margin is in degrees; {margin} radians are {math.degrees(margin):.1f}.",
+                stacklevel=2,
+            )
+        self.margin, self.scale = margin, scale
+
+    def from_weights(self, vectors: Tensor, weights: Tensor, labels: Tensor) -> Tensor:
+        cos, others = self.split(vectors, weights, labels)
+        m = math.radians(self.margin)
+        # cos(θ + m) without acos, whose slope is infinite at ±1.
+        sin = (1 - cos.square()).clamp_min(torch.finfo(cos.dtype).eps).sqrt()
+        # Past θ = π − m it would rise again, and reward a still worse angle.
+        own = torch.where(cos >= -math.cos(m), cos * math.cos(m) - sin * math.sin(m), cos - m * math.sin(m))
+        return _cross_entropy(own, others, self.scale)
+
+
+class ProxyNCALoss(ClassLoss):
+    """Movshovitz-Attias et al., "No fuss distance metric learning using proxies", 2017.
+
+    A softmax over −scale · d², with the item's own proxy in the denominator (Teh et al., 2020).
+    """
+
+    def __init__(self, num_classes: int, dim: int, scale: float = 1.0, *, normalize: bool = True) -> None:
+        super().__init__(num_classes, dim, normalize)
+        check_positive(scale=scale)
+        self.scale = scale
+
+    def from_weights(self, vectors: Tensor, weights: Tensor, labels: Tensor) -> Tensor:
+        own, others = self.split(vectors, weights, labels)
+        # −d² is 2x·w − |w|², less a term that is the same for every class.
+        halves = weights.square().sum(1) / 2
+        return _cross_entropy(own - halves[labels], others - halves, 2 * self.scale)
+
+
+class ProxyAnchorLoss(ClassLoss):
+    """Kim et al., "Proxy anchor loss for deep metric learning", 2020. Each proxy is an anchor for the batch."""
+
+    def __init__(
+        self, num_classes: int, dim: int, margin: float = 0.1, alpha: float = 32.0, *, normalize: bool = True
+    ) -> None:
+        super().__init__(num_classes, dim, normalize)
+        check_positive(alpha=alpha)
+        self.margin, self.alpha = margin, alpha
+
+    def from_weights(self, vectors: Tensor, weights: Tensor, labels: Tensor) -> Tensor:
+        own, others = self.split(vectors, weights, labels)
+        same = labels[:, None] == labels
+        # Each item carries the term of its class's proxy, shared out among the class's items.
+        pull = softplus(logsumexp(torch.where(same, self.margin - own, -FAR), self.alpha))
+        shares = 1 / same.sum(1).to(pull.dtype)
+        push = softplus(logsumexp(others, self.alpha, dim=0) + self.alpha * self.margin)
+        return (pull * shares).sum() / shares.sum() + push.mean()

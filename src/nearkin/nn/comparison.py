@@ -1,0 +1,139 @@
+"""Each anchor of a batch against its positives and its negatives.
+
+Positives are few, so they are gathered into a narrow matrix. Negatives stay where they are in the
+square one, with every other entry pushed FAR away. A loss then needs no mask as large as the batch
+squared, and never lists pairs or triplets.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from nearkin.errors import NearkinError
+
+# Finite, so that 0 · FAR is 0; and small enough to be scaled in float32.
+FAR = 1e30
+
+
+class Triplets(NamedTuple):
+    """Rows of the batch."""
+
+    anchors: Tensor
+    positives: Tensor
+    negatives: Tensor
+
+
+class Pairs(NamedTuple):
+    """Rows of the batch: pairs that match, then pairs that do not."""
+
+    positive_anchors: Tensor
+    positives: Tensor
+    negative_anchors: Tensor
+    negatives: Tensor
+
+
+def as_mined(mined: Sequence[Tensor]) -> Triplets | Pairs:
+    """Miners of other libraries give the same fields in plain tuples."""
+    if len(mined) not in (3, 4):
+        raise NearkinError(f"Mined tuples are Triplets (3 index tensors) or Pairs (4), not {len(mined)}.")
+    return Triplets(*mined) if len(mined) == 3 else Pairs(*mined)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Distances or similarities. The references begin with the anchors themselves."""
+
+    positive: Tensor  # (anchors, width), padded
+    is_positive: Tensor  # (anchors, width)
+    positive_index: Tensor  # (anchors, width): which reference each one is
+    negative: Tensor  # (anchors, references); what is no negative holds a distance FAR or a similarity -FAR
+    negatives: Tensor  # (anchors,): how many each anchor has
+
+    @property
+    def usable(self) -> Tensor:
+        """The anchors that have both a positive and a negative."""
+        return self.is_positive.any(1) & (self.negatives > 0)
+
+
+def compare(
+    anchors: Tensor,
+    references: Tensor | None,
+    labels: Tensor,
+    mined: Triplets | Pairs | None,
+    *,
+    euclidean: bool,
+) -> Comparison:
+    """`labels` are those of the anchors followed by those of any further `references`."""
+    index, members = _same_label(labels, len(anchors))
+    rows = torch.arange(len(anchors), device=labels.device)[:, None]
+    is_positive = (torch.arange(index.shape[1], device=labels.device) < members[:, None]) & (index != rows)
+    positive, negative = _Split.apply(anchors, references, index, euclidean)
+    negatives = len(labels) - members
+    if mined is not None:
+        pairs = mined if isinstance(mined, Pairs) else Pairs(mined[0], mined[1], mined[0], mined[2])
+        chosen = torch.zeros_like(negative, dtype=torch.bool)
+        chosen[pairs.positive_anchors, pairs.positives] = True
+        chosen[pairs.negative_anchors, pairs.negatives] = True
+        is_positive = is_positive & chosen.gather(1, index)
+        negatives = chosen.scatter_(1, index, False).sum(1)
+        negative = torch.where(chosen, negative, FAR if euclidean else -FAR)
+    return Comparison(positive, is_positive, index, negative, negatives)
+
+
+def _same_label(labels: Tensor, anchors: int) -> tuple[Tensor, Tensor]:
+    """For each anchor the references with its label, padded by repeating the last; and their number."""
+    ordered, order = labels.sort(stable=True)
+    first = torch.searchsorted(ordered, labels[:anchors])
+    members = torch.searchsorted(ordered, labels[:anchors], right=True) - first
+    # Reading the width costs a CPU nothing. It would stall a GPU and break a compiled graph, so those pad in full.
+    readable = labels.device.type == "cpu" and not torch.compiler.is_compiling()
+    width = int(members.max()) if readable else len(labels)
+    return order[
+        first[:, None] + torch.arange(width, device=labels.device).minimum(members[:, None] - 1)
+    ], members
+
+
+class _Split(torch.autograd.Function):
+    """All dot products or distances, split at `index`. It works in place, and backward is one product."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, anchors: Tensor, references: Tensor | None, index: Tensor, euclidean: bool
+    ) -> tuple[Tensor, Tensor]:
+        others = anchors if references is None else torch.cat([anchors, references])
+        if euclidean:
+            others = others - others.mean(0)  # the squares cancel less near the origin
+            squares = others.square().sum(1, keepdim=True)
+            ones = torch.ones_like(squares)
+            left = torch.cat([others, squares, ones], 1)[: len(anchors)]
+            matrix = (left @ torch.cat([-2 * others, ones, squares], 1).T).clamp_min_(0).sqrt_()
+        else:
+            matrix = anchors @ others.T
+        gathered = matrix.gather(1, index)
+        matrix.scatter_(1, index, FAR if euclidean else -FAR)
+        ctx.euclidean = euclidean
+        ctx.save_for_backward(others, index, *((gathered, matrix) if euclidean else ()))
+        return gathered, matrix
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, of_gathered: Tensor, of_matrix: Tensor) -> tuple[Tensor, None, None, None]:
+        others, index, *distances = ctx.saved_tensors
+        count = len(index)
+        if ctx.euclidean:
+            # Below this a distance is rounding noise, and dividing by it would blow the noise up.
+            noise = (others.square().sum(1).mean() * torch.finfo(others.dtype).eps).sqrt() + 1e-15
+            gathered, matrix = distances
+            of_gathered = of_gathered / gathered.clamp_min(noise)
+            slopes = matrix.clamp_min(noise).reciprocal_().mul_(of_matrix).scatter_(1, index, 0)
+        else:
+            slopes = of_matrix.scatter(1, index, 0)
+        slopes.scatter_add_(1, index, of_gathered)
+        with torch.autocast(others.device.type, enabled=False):
+            grad = torch.addmm(slopes @ others, slopes[:, :count].T, others[:count])
+        if ctx.euclidean:
+            grad = (slopes.sum(1) + slopes[:, :count].sum(0))[:, None] * others[:count] - grad
+        return grad, None, None, None

@@ -1,0 +1,166 @@
+"""Losses that compare the items of a batch with each other."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import pad, softplus
+
+from nearkin.nn.comparison import FAR, Comparison, Pairs, Triplets, as_mined, compare
+from nearkin.nn.functional import logsumexp, mean_where
+from nearkin.nn.inputs import check_batch, check_positive, full_precision, widen
+
+
+class PairLoss(nn.Module):
+    """A subclass says whether it reads distances or similarities, and turns a `Comparison` into a number."""
+
+    euclidean: ClassVar[bool] = False
+
+    def __init__(self, normalize: bool) -> None:
+        super().__init__()
+        self.normalize = normalize
+
+    def forward(
+        self,
+        embeddings: Tensor,
+        labels: Tensor,
+        mined: Sequence[Tensor] | None = None,
+        *,
+        references: tuple[Tensor, Tensor] | None = None,
+    ) -> Tensor:
+        """`mined` narrows the loss to these `Triplets` or `Pairs`.
+
+        `references` are further embeddings and labels to compare the batch with. They get no gradient.
+        """
+        labels = check_batch(embeddings, labels)
+        with full_precision(embeddings):
+            anchors, others = widen(embeddings, normalize=self.normalize), None
+            if references is not None:
+                others = widen(references[0].detach(), normalize=self.normalize).to(anchors)
+                labels = torch.cat([labels, references[1].to(labels)])
+            return self.from_batch(anchors, others, labels, None if mined is None else as_mined(mined))
+
+    def from_batch(
+        self, anchors: Tensor, others: Tensor | None, labels: Tensor, mined: Triplets | Pairs | None
+    ) -> Tensor:
+        return self.from_comparison(compare(anchors, others, labels, mined, euclidean=self.euclidean))
+
+    def from_comparison(self, pairs: Comparison) -> Tensor:
+        raise NotImplementedError
+
+
+class ContrastiveLoss(PairLoss):
+    """Hadsell, Chopra and LeCun, "Dimensionality reduction by learning an invariant mapping", 2006.
+
+    The mean of d² over the positives, plus the mean of (margin − d)² over the negatives inside the
+    margin. Separate means keep the many easy negatives from drowning the rest. `squared=False` drops
+    both squares.
+    """
+
+    euclidean = True
+
+    def __init__(self, margin: float = 1.0, *, squared: bool = True, normalize: bool = True) -> None:
+        super().__init__(normalize)
+        self.margin, self.squared = margin, squared
+
+    def from_comparison(self, pairs: Comparison) -> Tensor:
+        pull = mean_where(pairs.positive.square() if self.squared else pairs.positive, pairs.is_positive)
+        inside = (self.margin - pairs.negative).relu_().flatten()
+        push = inside @ inside if self.squared else inside.sum()
+        return pull + push / inside.detach().sign().sum().clamp_min(1)
+
+
+class NTXentLoss(PairLoss):
+    """Chen et al., "A simple framework for contrastive learning of visual representations", 2020.
+
+    Each positive pair is classified against its anchor's negatives.
+    """
+
+    def __init__(self, temperature: float = 0.07, *, normalize: bool = True) -> None:
+        super().__init__(normalize)
+        check_positive(temperature=temperature)
+        self.temperature = temperature
+
+    def from_comparison(self, pairs: Comparison) -> Tensor:
+        rivals = logsumexp(pairs.negative, 1 / self.temperature)
+        return mean_where(softplus(rivals[:, None] - pairs.positive / self.temperature), pairs.is_positive)
+
+
+class SupConLoss(PairLoss):
+    """Khosla et al., "Supervised contrastive learning", 2020.
+
+    Each positive is classified against all other items, the other positives among them.
+    """
+
+    def __init__(self, temperature: float = 0.1, *, normalize: bool = True) -> None:
+        super().__init__(normalize)
+        check_positive(temperature=temperature)
+        self.temperature = temperature
+
+    def from_comparison(self, pairs: Comparison) -> Tensor:
+        logits, positives = pairs.positive / self.temperature, pairs.is_positive.sum(1)
+        everything = torch.logaddexp(
+            _over_positives(logits, pairs), logsumexp(pairs.negative, 1 / self.temperature)
+        )
+        losses = everything - (logits * pairs.is_positive).sum(1) / positives.clamp_min(1)
+        return mean_where(losses, (positives > 0) & pairs.negatives.any())
+
+
+class MultiSimilarityLoss(PairLoss):
+    """Wang et al., "Multi-similarity loss with general pair weighting for deep metric learning", 2019."""
+
+    def __init__(
+        self, alpha: float = 2.0, beta: float = 50.0, base: float = 0.5, *, normalize: bool = True
+    ) -> None:
+        super().__init__(normalize)
+        check_positive(alpha=alpha, beta=beta)
+        self.alpha, self.beta, self.base = alpha, beta, base
+
+    def from_comparison(self, pairs: Comparison) -> Tensor:
+        pull = softplus(_over_positives(self.alpha * (self.base - pairs.positive), pairs)) / self.alpha
+        push = softplus(logsumexp(pairs.negative, self.beta) - self.beta * self.base) / self.beta
+        return (pull + push).mean()
+
+
+class CircleLoss(PairLoss):
+    """Sun et al., "Circle loss: a unified perspective of pair similarity optimization", 2020."""
+
+    def __init__(self, m: float = 0.4, gamma: float = 80.0, *, normalize: bool = True) -> None:
+        super().__init__(normalize)
+        check_positive(gamma=gamma)
+        self.m, self.gamma = m, gamma
+
+    def from_comparison(self, pairs: Comparison) -> Tensor:
+        positive_weights = (1 + self.m - pairs.positive.detach()).relu_()
+        # Not quite zero, so that an entry at -FAR stays out of the sum.
+        negative_weights = (pairs.negative.detach() + self.m).clamp_min_(1e-12)
+        pull = _over_positives(self.gamma * positive_weights * (1 - self.m - pairs.positive), pairs)
+        push = logsumexp((pairs.negative - self.m).mul_(negative_weights), self.gamma)
+        return mean_where(softplus(pull + push), pairs.usable)
+
+
+class LiftedStructureLoss(PairLoss):
+    """Song et al., "Deep metric learning via lifted structured feature embedding", 2016.
+
+    Each positive pair must be closer, by the margin, than a soft minimum over the negatives of both ends.
+    """
+
+    euclidean = True
+
+    def __init__(self, margin: float = 1.0, *, normalize: bool = True) -> None:
+        super().__init__(normalize)
+        self.margin = margin
+
+    def from_comparison(self, pairs: Comparison) -> Tensor:
+        anchors, references = pairs.negative.shape
+        closest = logsumexp(pairs.negative, -1.0)
+        # A reference beyond the batch has no negatives of its own.
+        of_partner = pad(closest, (0, references - anchors), value=-FAR)[pairs.positive_index]
+        violations = torch.logaddexp(closest[:, None], of_partner) + self.margin + pairs.positive
+        return mean_where(violations.relu().square() / 2, pairs.is_positive)
+
+
+def _over_positives(logits: Tensor, pairs: Comparison) -> Tensor:
+    """log Σ exp over each anchor's positives; -FAR where it has none."""
+    return logsumexp(torch.where(pairs.is_positive, logits, -FAR))
