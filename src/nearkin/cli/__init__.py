@@ -1,0 +1,45 @@
+"""The command line: a thin shell over the Python interface. Commands import what they need when they run."""
+
+import logging
+import sys
+import traceback
+from typing import Annotated
+
+import typer
+
+import nearkin
+from nearkin.cli import galleries, models
+from nearkin.cli.output import WRONG, Messages, say
+
+app = typer.Typer(
+    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+)
+app.add_typer(models.app)
+app.add_typer(galleries.app)
+
+
+@app.callback(invoke_without_command=True)
+def _options(version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False) -> None:
+    """Learn what "the same" means for your data, then enrol, verify and search with error rates that hold.
+
+    Exit status: 0 done, accepted or identified; 1 rejected or unknown; 2 anything wrong.
+    """
+    if version:
+        say(f"nearkin {nearkin.__version__}")
+        raise typer.Exit
+
+
+def main(arguments: list[str] | None = None) -> None:
+    log, messages = logging.getLogger("nearkin"), Messages()
+    log.setLevel(logging.INFO)
+    log.addHandler(messages)
+    try:
+        app(arguments, prog_name="nearkin")
+    except nearkin.NearkinError as error:
+        say(f"Error: {error}", err=True)
+        sys.exit(WRONG)
+    except Exception:  # Python's own status would be 1, which a script reads as a rejection
+        traceback.print_exc()
+        sys.exit(WRONG)
+    finally:
+        log.removeHandler(messages)

@@ -1,0 +1,161 @@
+"""Commands on a gallery."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+import nearkin
+from nearkin.cli.options import (
+    Depth,
+    Far,
+    From,
+    GalleryPath,
+    Item,
+    Items,
+    Json,
+    Threshold,
+    dataset,
+    key_values,
+)
+from nearkin.cli.output import doubles_advice, listing, show, show_decision
+
+app = typer.Typer()
+
+
+@app.command()
+def enroll(
+    path: GalleryPath,
+    identity: Annotated[str | None, Argument(metavar="[IDENTITY]")] = None,
+    items: Annotated[list[Path] | None, Argument(metavar="[ITEM...]")] = None,
+    data: From = None,
+    model: Annotated[
+        Path | None, Option("--model", metavar="MODEL", help="Needed only to create the gallery.")
+    ] = None,
+    meta: Annotated[
+        list[str] | None, Option(metavar="KEY=VALUE", help="Metadata to keep with the items.")
+    ] = None,
+    replace: Annotated[bool, Option("--replace", help="Erase the identities' earlier templates.")] = False,
+    depth: Depth = None,
+    as_json: Json = False,
+) -> None:
+    """Add items of one identity, or with --from those of many."""
+    from nearkin.data import counted
+
+    if (identity is not None) if data else not items:
+        raise nearkin.NearkinError("Give an identity and its items, or else --from DATA.")
+    metadata, many = key_values(meta), data and dataset(data, depth)
+    with nearkin.Gallery(path, model) as gallery:
+        if identity is None:
+            result = gallery.enroll_from(many, metadata=metadata, replace=replace)
+        else:
+            result = gallery.enroll(identity, items, metadata=metadata, replace=replace)
+    done = f"Enrolled {counted(result.identities, 'identity')}, with {counted(result.added, 'new template')}."
+    show(result, [done, *doubles_advice(result.doubles)], as_json)
+
+
+@app.command()
+def verify(
+    path: GalleryPath,
+    identity: Annotated[str, Argument(metavar="IDENTITY")],
+    item: Item,
+    far: Far = None,
+    threshold: Threshold = None,
+    as_json: Json = False,
+) -> None:
+    """Say whether an item is of this identity."""
+    with nearkin.Gallery(path) as gallery:
+        show_decision(gallery.verify(identity, item, far=far, threshold=threshold), as_json)
+
+
+@app.command()
+def identify(
+    path: GalleryPath,
+    items: Items,
+    fpir: Annotated[
+        float | None, Option(help="The chance of naming somebody for a stranger that you allow.")
+    ] = None,
+    threshold: Threshold = None,
+    as_json: Json = False,
+) -> None:
+    """Say whose each item is, if anybody's."""
+    with nearkin.Gallery(path) as gallery:
+        results = [gallery.identify(item, fpir=fpir, threshold=threshold) for item in items]
+    lines = (
+        f"{item}: {f'identified as {each.identity}' if each else 'unknown'}: "
+        + (
+            listing({"distance": each.distance, "threshold": each.threshold, "fpir": each.fpir})
+            or "nobody is enrolled"
+        )
+        for item, each in zip(items, results, strict=True)
+    )
+    show(results[0] if len(results) == 1 else results, lines, as_json, refused=not all(results))
+
+
+@app.command()
+def search(
+    path: GalleryPath,
+    items: Items,
+    k: Annotated[int, Option("-k", help="How many results.")] = 10,
+    as_json: Json = False,
+) -> None:
+    """List the nearest templates of each item."""
+    with nearkin.Gallery(path) as gallery:
+        found = gallery.search(items, k)
+    lines = []
+    for item, *columns in zip(
+        items, found.distances, found.identities, found.names, found.metadata, strict=True
+    ):
+        lines.append(f"{item}:")
+        for distance, identity, name, metadata in zip(*columns, strict=True):
+            lines.append(f"  {distance:.4f}  {identity}  {name or ''}  {listing(metadata)}".rstrip())
+    show(found, lines, as_json)
+
+
+@app.command("list")
+def list_(
+    path: GalleryPath,
+    identity: Annotated[str | None, Argument(metavar="[IDENTITY]")] = None,
+    as_json: Json = False,
+) -> None:
+    """List the enrolled identities, or the templates of one."""
+    from nearkin.data import counted
+
+    with nearkin.Gallery(path) as gallery:
+        entries = gallery.list(identity)
+    lines = [f"{entry.identity}: {counted(entry.templates, 'template')}" for entry in entries]
+    if identity is not None:
+        templates = zip(entries[0].names, entries[0].metadata, strict=True)
+        lines += [f"  {name or 'no name'}  {listing(metadata)}".rstrip() for name, metadata in templates]
+    show(entries, lines, as_json)
+
+
+@app.command()
+def forget(
+    path: GalleryPath,
+    identities: Annotated[list[str], Argument(metavar="IDENTITY...")],
+    as_json: Json = False,
+) -> None:
+    """Erase identities, all or none."""
+    from nearkin.data import counted
+
+    with nearkin.Gallery(path) as gallery:
+        erased = gallery.forget(*identities)
+    show({"templates": erased}, [f"Erased {counted(erased, 'template')}."], as_json)
+
+
+@app.command()
+def rebuild(
+    path: GalleryPath,
+    model: Annotated[Path, Option("--model", metavar="MODEL", help="The model to move to.")],
+    data: From = None,
+    depth: Depth = None,
+    as_json: Json = False,
+) -> None:
+    """Move to another model, from the enrolled files or from DATA."""
+    from nearkin.data import counted
+
+    with nearkin.Gallery(path) as gallery:
+        made = gallery.rebuild(model, data and dataset(data, depth))
+    show({"templates": made}, [f"Rebuilt {counted(made, 'template')}."], as_json)

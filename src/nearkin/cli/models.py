@@ -1,0 +1,166 @@
+"""Commands that make, measure and use a model."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+import nearkin
+from nearkin.cli.options import (
+    Data,
+    Depth,
+    Either,
+    Far,
+    Item,
+    Json,
+    ModelPath,
+    Out,
+    Split,
+    Threshold,
+    dataset,
+)
+from nearkin.cli.output import doubles_advice, listing, outline, say, show, show_decision
+
+app = typer.Typer()
+
+
+@app.command()
+def demo() -> None:
+    """Train, enrol and verify on synthetic signatures, in a minute."""
+    from nearkin.workflows.demo import demo
+
+    for line in demo():
+        say(line)
+
+
+@app.command()
+def train(
+    data: Data,
+    out: Out,
+    kind: Annotated[
+        str | None, Option(help="What the items are: drawing. Told from the data if left out.")
+    ] = None,
+    minutes: Annotated[float | None, Option(help="The time for the whole command.  [default: 5]")] = None,
+    steps: Annotated[
+        int | None, Option(help="Instead of minutes. With the same seed it repeats exactly.")
+    ] = None,
+    split: Split = "identity",
+    loss: Annotated[
+        str | None, Option(help="Such as triplet, contrastive or arcface.  [default: multi-similarity]")
+    ] = None,
+    mining: Annotated[str | None, Option(help="all, semihard, hard, random or distance-weighted.")] = None,
+    margin: Annotated[float | None, Option(help="The loss's margin.")] = None,
+    dim: Annotated[int | None, Option(help="The length of a vector.")] = None,
+    far: Far = None,
+    seed: int = 0,
+    resume: Annotated[bool, Option("--resume", help="Go on with a run that was stopped.")] = False,
+    depth: Depth = None,
+    as_json: Json = False,
+) -> None:
+    """Learn a model from labelled items, calibrate it, and write a report."""
+    model = nearkin.train(
+        dataset(data, depth), out, kind=kind, minutes=minutes, steps=steps, split=split, loss=loss, mining=mining,
+        margin=margin, dim=dim, far=far, seed=seed, resume=resume,
+    )  # fmt: skip
+    show(model.info(), [f"Wrote {out}.", _promise(model)], as_json)
+
+
+@app.command("import")
+def import_(
+    onnx: Annotated[Path, Argument(metavar="FILE.onnx")],
+    spec: Annotated[Path, Option(metavar="SPEC.json", help="The kind, its preparation and the licence.")],
+    out: Out,
+    as_json: Json = False,
+) -> None:
+    """Make a model of your own ONNX encoder."""
+    model = nearkin.import_onnx(onnx, spec, out)
+    show(model.info(), [f"Wrote {out}.", _promise(model)], as_json)
+
+
+@app.command()
+def calibrate(
+    target: Either,
+    data: Data,
+    far: Far = None,
+    out: Annotated[
+        Path | None, Option("--out", "-o", metavar="MODEL", help="Write a new model, and keep this one.")
+    ] = None,
+    split: Split = "identity",
+    depth: Depth = None,
+    as_json: Json = False,
+) -> None:
+    """Set thresholds from data that training never saw."""
+    from nearkin.gallery import is_gallery
+    from nearkin.model.decision import required
+
+    if is_gallery(target):
+        if out is not None:
+            raise nearkin.NearkinError("A gallery is calibrated in place. Leave -o out, or name a model.")
+        with nearkin.Gallery(target) as gallery:
+            gallery.calibrate(dataset(data, depth), far=far, split=split)
+            model = gallery.model
+    else:
+        model = nearkin.load(target).calibrate(dataset(data, depth), far=far, split=split)
+        model.save(out or target)
+    show(required(model.calibration).summary(), [f"Calibrated {out or target}.", _promise(model)], as_json)
+
+
+@app.command()
+def evaluate(
+    model: ModelPath,
+    data: Data,
+    gallery: Annotated[Path | None, Option(metavar="DATA", help="Search among these items instead.")] = None,
+    report: Annotated[Path | None, Option(metavar="FILE", help="Write an HTML report.")] = None,
+    depth: Depth = None,
+    as_json: Json = False,
+) -> None:
+    """Measure retrieval and error rates on labelled items."""
+    loaded, references = nearkin.load(model), gallery and dataset(gallery, depth)
+    figures = nearkin.evaluate(loaded, dataset(data, depth), gallery=references, report=report).to_dict()
+    show(figures, outline(figures), as_json)
+
+
+@app.command()
+def embed(
+    model: ModelPath,
+    data: Data,
+    out: Annotated[Path, Option("--out", "-o", metavar="FILE", help="A .npy or .parquet file.")],
+    depth: Depth = None,
+    as_json: Json = False,
+) -> None:
+    """Write the vector of each item to a file."""
+    from nearkin.workflows.embed import embed_to_file
+
+    loaded, items = nearkin.load(model), dataset(data, depth)
+    embed_to_file(loaded, items, out)
+    show({"items": len(items), "dim": loaded.dim}, [f"Wrote {len(items):,} vectors to {out}."], as_json)
+
+
+@app.command()
+def compare(
+    model: ModelPath, a: Item, b: Item, far: Far = None, threshold: Threshold = None, as_json: Json = False
+) -> None:
+    """Say whether two items share an identity."""
+    show_decision(nearkin.load(model).compare(a, b, far=far, threshold=threshold), as_json)
+
+
+@app.command()
+def info(target: Either, as_json: Json = False) -> None:
+    """Describe a model or a gallery."""
+    from nearkin.gallery import is_gallery
+
+    if is_gallery(target):
+        with nearkin.Gallery(target) as gallery:
+            facts = gallery.info()
+    else:
+        facts = nearkin.load(target).info()
+    show(facts, [*outline(facts), *doubles_advice(facts.get("doubles", []))], as_json)
+
+
+def _promise(model: "nearkin.Model") -> str:
+    calibration = model.calibration
+    if calibration is None or calibration.far is None:
+        return "It can search, but has no default threshold: `nearkin calibrate` it on 10 or more new identities."
+    covers = "new identities" if calibration.split == "identity" else "new items of the known identities"
+    return f"For {covers}: {listing(calibration.operating_point()._asdict())}."

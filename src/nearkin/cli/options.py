@@ -1,0 +1,48 @@
+"""Arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from nearkin.errors import NearkinError
+
+if TYPE_CHECKING:
+    from nearkin.data import Dataset
+
+_DATA = "A folder with a subfolder for each identity."
+
+ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A model folder.")]
+GalleryPath = Annotated[Path, Argument(metavar="GALLERY", help="A gallery folder.")]
+Either = Annotated[Path, Argument(metavar="MODEL|GALLERY")]
+Data = Annotated[Path, Argument(metavar="DATA", help=_DATA)]
+From = Annotated[Path | None, Option("--from", metavar="DATA", help=_DATA)]
+Item = Annotated[Path, Argument(metavar="ITEM", help="A file.")]
+Items = Annotated[list[Path], Argument(metavar="ITEM...", help="Files.")]
+Out = Annotated[Path, Option("--out", "-o", metavar="MODEL", help="The model folder to write.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
+Depth = Annotated[int | None, Option(help="Cut the identities of nested folders after this many parts.")]
+Far = Annotated[
+    float | None, Option(help="The chance of accepting an impostor that you allow, such as 0.001.")
+]
+Threshold = Annotated[
+    float | None, Option(help="Your own largest distance to accept. It states no error rate.")
+]
+Split = Annotated[
+    str,
+    Option(
+        metavar="identity|sample", help="Whether new items will be of new identities or of the known ones."
+    ),
+]
+
+
+def dataset(path: Path, depth: int | None) -> "Dataset":
+    from nearkin.data import read
+
+    return read(path, depth=depth)
+
+
+def key_values(pairs: list[str] | None) -> dict[str, str]:
+    if wrong := [pair for pair in pairs or [] if "=" not in pair[1:]]:
+        raise NearkinError(f"Write metadata as KEY=VALUE, not as {wrong[0]!r}.")
+    return dict(pair.split("=", 1) for pair in pairs or [])

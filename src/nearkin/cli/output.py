@@ -1,0 +1,74 @@
+"""Results on standard output, progress on standard error."""
+
+import json
+import logging
+from collections.abc import Iterable
+from dataclasses import asdict, is_dataclass
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+if TYPE_CHECKING:
+    from nearkin.gallery import Double
+    from nearkin.model import Decision
+
+REFUSED, WRONG = 1, 2
+
+
+class Messages(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage(), err=True)
+
+
+def say(text: str, *, err: bool = False) -> None:
+    """A file's name may hold escape codes, which must not reach the terminal."""
+    typer.echo(
+        "".join(each if each.isprintable() or each == "\n" else ascii(each)[1:-1] for each in text), err=err
+    )
+
+
+def show(result: Any, lines: Iterable[str], as_json: bool, *, refused: bool = False) -> None:
+    """Print a result for a program or for a person."""
+    if as_json:
+        typer.echo(json.dumps(result, default=_plain, allow_nan=False))
+    else:
+        for line in lines:
+            say(line)
+    if refused:
+        raise typer.Exit(REFUSED)
+
+
+def show_decision(decision: "Decision", as_json: bool) -> None:
+    facts = listing({name: getattr(decision, name) for name in ("distance", "threshold", "far", "frr")})
+    show(decision, [f"{'accepted' if decision else 'rejected'}: {facts}"], as_json, refused=not decision)
+
+
+def outline(facts: dict[Any, Any], indent: str = "") -> Iterable[str]:
+    """Nested facts, one a line. Lists are left to --json."""
+    for name, value in facts.items():
+        if isinstance(value, dict) and value:
+            yield f"{indent}{name}:"
+            yield from outline(value, indent + "  ")
+        elif not isinstance(value, list | dict):
+            yield f"{indent}{name}: {_text(value)}"
+
+
+def listing(facts: dict[str, Any]) -> str:
+    return ", ".join(f"{name} {_text(value)}" for name, value in facts.items() if value is not None)
+
+
+def doubles_advice(doubles: "list[Double]") -> Iterable[str]:
+    if doubles:
+        yield "These are so close that they may be one identity under two names:"
+        yield from (f"  {each.a} and {each.b} (distance {each.distance:.3g})" for each in doubles[:10])
+        if len(doubles) > 10:
+            yield f"  and {len(doubles) - 10:,} more pairs; --json lists them."
+        yield "Doubles make `identify` too strict. Forget one of each, or `calibrate` the gallery on 300 or more strangers."
+
+
+def _text(value: Any) -> str:
+    return "none" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)
+
+
+def _plain(value: Any) -> Any:
+    return asdict(value) if is_dataclass(value) and not isinstance(value, type) else value.tolist()

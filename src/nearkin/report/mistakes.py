@@ -1,0 +1,113 @@
+"""The pairs that a model gets most wrong, and the items whose label looks wrong."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from nearkin.data import Dataset, take
+from nearkin.data.splits import some_identities
+from nearkin.metrics.inputs import encode
+from nearkin.neighbors import Array, Points
+
+_SHOWN = 8
+_SEARCHED_ITEMS = 20_000
+_VOTERS = 5
+
+
+class Item(NamedTuple):
+    identity: str
+    item: Any
+
+
+class Mistake(NamedTuple):
+    a: Item
+    b: Item
+    distance: float
+
+
+class Suspect(NamedTuple):
+    item: Item
+    resembles: Item
+
+
+@dataclass(frozen=True)
+class Located:
+    """Items with their identities and vectors."""
+
+    items: list[Any]
+    labels: Array
+    vectors: Array
+
+    @classmethod
+    def of(cls, dataset: Dataset, vectors: Array) -> Self:
+        some = some_identities(dataset.codes, _SEARCHED_ITEMS, each=20)
+        return cls(list(take(dataset.items, some)), dataset.labels[some], vectors[some])
+
+    @cached_property
+    def codes(self) -> Array:
+        return encode(self.labels)
+
+    def take(self, indices: Array) -> Self:
+        return type(self)(take(self.items, indices), self.labels[indices], self.vectors[indices])
+
+    def join(self, other: Self) -> Self:
+        labels, vectors = (
+            np.concatenate([self.labels, other.labels]),
+            np.vstack([self.vectors, other.vectors]),
+        )
+        return type(self)(self.items + other.items, labels, vectors)
+
+    def __getitem__(self, position: int) -> Item:
+        return Item(self.labels[position], self.items[position])
+
+
+def worst_impostors(probes: Located, references: Located) -> list[Mistake]:
+    """The closest pairs of two identities."""
+    return _worst(probes, references, genuine=False)
+
+
+def worst_genuine(probes: Located, references: Located) -> list[Mistake]:
+    """The farthest pairs of one identity."""
+    return _worst(probes, references, genuine=True)
+
+
+def suspects(located: Located) -> tuple[list[Suspect], int]:
+    """Items whose neighbours mostly share one other identity, surest first; and how many were checked."""
+    distances, neighbours = Points(located.vectors).nearest_others(_VOTERS)
+    codes, votes = located.codes, located.codes[neighbours]
+    # Among few items of an identity, a neighbour of the same one cannot be expected.
+    others = (np.bincount(codes) - 1)[codes]
+    support = (votes[:, :, None] == votes[:, None, :]).sum(axis=2)
+    winner, count = support.argmax(axis=1), support.max(axis=1)
+    doubted = np.flatnonzero((others > 0) & ~(votes == codes[:, None]).any(axis=1) & (2 * count > _VOTERS))
+    doubted = doubted[np.lexsort((distances[doubted, winner[doubted]], -count[doubted]))]
+    return [Suspect(located[row], located[neighbours[row, winner[row]]]) for row in doubted], len(codes)
+
+
+def _worst(probes: Located, references: Located, *, genuine: bool) -> list[Mistake]:
+    """One for each pair of identities, so that one bad item cannot fill the list."""
+    codes = encode(np.concatenate([probes.labels, references.labels]))
+    own, other = codes[: len(probes.labels)], codes[len(probes.labels) :]
+
+    def visit(rows: slice, squared: Array) -> tuple[Array, Array]:
+        badness = squared if genuine else np.negative(squared, out=squared)
+        badness[(own[rows, None] == other) != genuine] = -np.inf
+        if probes is references:
+            np.fill_diagonal(badness[:, rows], -np.inf)
+        return badness.argmax(axis=1), badness.max(axis=1)
+
+    partners, badness = map(
+        np.concatenate, zip(*Points(references.vectors).scan(probes.vectors, visit), strict=True)
+    )
+    found: dict[frozenset[int], Mistake] = {}
+    for row in np.argsort(-badness)[: np.isfinite(badness).sum()]:
+        partner = partners[row]
+        distance = float(np.linalg.norm(probes.vectors[row] - references.vectors[partner]))
+        found.setdefault(
+            frozenset((own[row], other[partner])), Mistake(probes[row], references[partner], distance)
+        )
+        if len(found) == _SHOWN:
+            break
+    return list(found.values())

@@ -1,0 +1,113 @@
+"""Findings as HTML."""
+
+import base64
+import io
+import logging
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nearkin.data import counted, item_name
+from nearkin.data.splits import some_identities
+from nearkin.files import replacing
+from nearkin.kinds.images import ImageKind, open_image
+from nearkin.metrics.calibration import ROUNDING
+from nearkin.metrics.inputs import encode
+from nearkin.report.findings import Findings
+
+log = logging.getLogger(__name__)
+
+_RATES = (0.1, 0.01, 1e-3, 1e-4, 1e-5, 1e-6)
+_THUMBNAIL = 128
+_MAPPED_IDENTITIES, _MAPPED_EACH = 10, 20
+
+
+def write(path: Path, findings: Findings) -> None:
+    import jinja2
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("nearkin.report", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "percent": percent,
+        "counted": counted,
+        "thumbnail": _thumbnail,
+        "file_name": _file_name,
+    }
+    page = environment.get_template("report.html").render(
+        **vars(findings),
+        **_charts(findings),
+        thresholds=_thresholds(findings),
+        pictures=isinstance(findings.model.kind, ImageKind),
+    )
+    with replacing(path) as file:
+        file.write(page.encode(errors="replace"))
+    log.info("The report is in %s.", path)
+
+
+def percent(rate: float) -> str:
+    """With enough digits that a small rate never reads as zero."""
+    return f"{rate:.1%}" if rate >= 0.01 or rate == 0 else f"{float(f'{100 * rate:.2g}'):f}".rstrip("0") + "%"
+
+
+def _charts(findings: Findings) -> dict[str, Any]:
+    from nearkin.report import plots
+
+    point = findings.evaluation.roc, findings.evaluation.threshold
+    charts = {
+        "distances": plots.distances(*point),
+        "roc": plots.roc_curve(*point),
+        "det": plots.det_curve(*point),
+    }
+    dataset, training = findings.tested.dataset, findings.model.training
+    largest = np.argsort(-np.bincount(dataset.codes).clip(max=_MAPPED_EACH), kind="stable")[
+        :_MAPPED_IDENTITIES
+    ]
+    rows = np.flatnonzero(np.isin(dataset.codes, largest))
+    rows = rows[
+        some_identities(encode(dataset.codes[rows]), _MAPPED_IDENTITIES * _MAPPED_EACH, each=_MAPPED_EACH)
+    ]
+    names, codes = np.unique(dataset.labels[rows], return_inverse=True)
+    charts["map"] = plots.embedding_map(findings.tested.vectors[rows], codes)
+    if training.get("losses"):
+        charts["loss"] = plots.loss_curve(training["losses"])
+        charts["progress"] = plots.progress_curves(training["losses"], training["scores"])
+    return {"charts": charts, "legend": list(zip(names, plots.COLOURS, strict=False))}
+
+
+def _thresholds(findings: Findings) -> list[dict[str, float]]:
+    """What each rate that the calibration can state does on this data."""
+    calibration, roc = findings.model.calibration, findings.evaluation.roc
+    if calibration is None:
+        return []
+    rates = {
+        calibration.far or calibration.floor,
+        *(far for far in _RATES if far * ROUNDING >= calibration.floor),
+    }
+    points = [calibration.operating_point(far) for far in sorted(rates, reverse=True)]
+    return [
+        {
+            "far": far or 0,
+            "threshold": threshold,
+            "accepted": float(roc.far(threshold)),
+            "rejected": float(roc.frr(threshold)),
+        }
+        for threshold, far, _ in points
+    ]
+
+
+def _thumbnail(item: Any) -> str:
+    image = open_image(item, at_least=_THUMBNAIL).copy()
+    image.thumbnail((2 * _THUMBNAIL, _THUMBNAIL))
+    image.save(buffer := io.BytesIO(), "JPEG", quality=80)
+    return "data:image/jpeg;base64," + base64.b64encode(buffer.getvalue()).decode()
+
+
+def _file_name(item: Any) -> str:
+    return os.path.basename(item_name(item) or "")

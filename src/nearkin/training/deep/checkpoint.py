@@ -1,0 +1,65 @@
+"""The state of an unfinished run, in one file beside the model."""
+
+import hashlib
+import json
+import logging
+import pickle
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from nearkin.errors import NearkinError
+from nearkin.files import beside, replacing
+from nearkin.neighbors import Array
+
+log = logging.getLogger(__name__)
+
+
+class Checkpoint:
+    """`run` is whatever must not change between a run and its resumption. `saved` is what to resume from."""
+
+    def __init__(self, model: Path, run: Any, seen: Array, *, resume: bool) -> None:
+        self.path = beside(model, "checkpoint")
+        self._key = hashlib.sha256(json.dumps(run).encode()).hexdigest()
+        self._fixed: dict[str, int] = {}
+        self.saved: dict[str, Any] | None = None
+        self.seen = seen
+        """The digests of the training items. Each part of a run may have had time to read others."""
+        if resume and self.path.exists():
+            self.saved = self._read()
+            self._fixed, self.seen = self.saved["fixed"], np.union1d(seen, self.saved["seen"].numpy())
+        elif resume and model.exists() and any(model.iterdir()):
+            raise NearkinError(
+                f"{model} is finished: there is no {self.path.name}. Leave --resume out to train anew."
+            )
+        elif resume:
+            log.warning("There is no %s to resume from, so training starts anew.", self.path)
+        elif self.path.exists():
+            log.warning(
+                "Starting anew, over the unfinished run in %s. --resume would go on with it.", self.path
+            )
+
+    def fixed(self, name: str, value: int) -> int:
+        """The value that the run began with."""
+        return self._fixed.setdefault(name, value)
+
+    def save(self, state: dict[str, Any]) -> None:
+        with replacing(self.path) as file:
+            torch.save(
+                state | {"key": self._key, "fixed": self._fixed, "seen": torch.tensor(self.seen)}, file
+            )
+
+    def _read(self) -> dict[str, Any]:
+        try:
+            state = torch.load(self.path, map_location="cpu", weights_only=True)
+            key = state["key"]
+        except (OSError, RuntimeError, EOFError, KeyError, pickle.UnpicklingError) as error:
+            raise NearkinError(f"{self.path} is damaged. Leave --resume out to start anew.") from error
+        if key != self._key:
+            raise NearkinError(
+                f"{self.path} is from a run with other data or settings. "
+                "Repeat that command with --resume, or leave --resume out to start anew."
+            )
+        return state

@@ -1,0 +1,37 @@
+"""A model on labelled data."""
+
+import logging
+import os
+from pathlib import Path
+from typing import Any
+
+from nearkin.data import counted, read
+from nearkin.model import Model, load
+from nearkin.report import ModelEvaluation, examine, measure, write
+
+log = logging.getLogger(__name__)
+
+
+def evaluate(
+    model: Model | str | os.PathLike[str],
+    data: Any,
+    *,
+    gallery: Any = None,
+    report: str | os.PathLike[str] | None = None,
+) -> ModelEvaluation:
+    """Search each item of `data` among the others, or among those of `gallery`. `report` is an HTML file to write."""
+    model = load(model)
+    tested = model.embed_dataset(read(data))
+    references = None if gallery is None else model.embed_dataset(read(gallery))
+    if report is None:
+        evaluation = measure(model, tested, references)
+    else:
+        findings = examine(model, tested, references)
+        write(Path(report), findings)
+        evaluation = findings.evaluation
+    if evaluation.overlap:
+        log.warning(
+            "This data overlaps the training data in %s, so the figures are better than new items will give.",
+            counted(evaluation.overlap, "item"),
+        )
+    return evaluation
