@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from nearkin.errors import NearkinError
 
 if TYPE_CHECKING:
-    from nearkin import metrics, nn
+    from nearkin import linear, metrics, nn
     from nearkin.gallery import Gallery, Identification, Neighbors
     from nearkin.model import Decision, Model, import_onnx, load
     from nearkin.training import train
@@ -27,13 +27,14 @@ __all__ = [
     "evaluate",
     "export",
     "import_onnx",
+    "linear",
     "load",
     "metrics",
     "nn",
     "train",
 ]
 
-_PACKAGES = {"metrics", "nn"}
+_PACKAGES = {"linear", "metrics", "nn"}
 _HOMES = {
     "Decision": "model",
     "Gallery": "gallery",

@@ -13,6 +13,10 @@ class ItemError(NearkinError):
     """One item cannot be used. Bulk jobs list it and go on."""
 
 
+class CollapseError(NearkinError):
+    """Training gave every item the same vector."""
+
+
 class MissingExtraError(NearkinError, ImportError):
     """An optional dependency is not installed."""
 

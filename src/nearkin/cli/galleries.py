@@ -1,7 +1,7 @@
 """Commands on a gallery."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -15,6 +15,8 @@ from nearkin.cli.options import (
     Item,
     Items,
     Json,
+    Label,
+    Paths,
     Threshold,
     dataset,
     key_values,
@@ -38,6 +40,8 @@ def enroll(
     ] = None,
     replace: Annotated[bool, Option("--replace", help="Erase the identities' earlier templates.")] = False,
     depth: Depth = None,
+    label: Label = None,
+    item: Paths = None,
     as_json: Json = False,
 ) -> None:
     """Add items of one identity, or with --from those of many."""
@@ -45,7 +49,7 @@ def enroll(
 
     if (identity is not None) if data else not items:
         raise nearkin.NearkinError("Give an identity and its items, or else --from DATA.")
-    metadata, many = key_values(meta), data and dataset(data, depth)
+    metadata, many = key_values(meta), data and dataset(data, depth, label, item)
     with nearkin.Gallery(path, model) as gallery:
         if identity is None:
             result = gallery.enroll_from(many, metadata=metadata, replace=replace)
@@ -81,14 +85,15 @@ def identify(
 ) -> None:
     """Say whose each item is, if anybody's."""
     with nearkin.Gallery(path) as gallery:
-        results = [gallery.identify(item, fpir=fpir, threshold=threshold) for item in items]
+        probes, names = _probes(gallery, items)
+        results = [gallery.identify(probe, fpir=fpir, threshold=threshold) for probe in probes]
     lines = (
         f"{item}: {f'identified as {each.identity}' if each else 'unknown'}: "
         + (
             listing({"distance": each.distance, "threshold": each.threshold, "fpir": each.fpir})
             or "nobody is enrolled"
         )
-        for item, each in zip(items, results, strict=True)
+        for item, each in zip(names, results, strict=True)
     )
     show(results[0] if len(results) == 1 else results, lines, as_json, refused=not all(results))
 
@@ -102,10 +107,11 @@ def search(
 ) -> None:
     """List the nearest templates of each item."""
     with nearkin.Gallery(path) as gallery:
-        found = gallery.search(items, k)
+        probes, names = _probes(gallery, items)
+        found = gallery.search(probes, k)
     lines = []
     for item, *columns in zip(
-        items, found.distances, found.identities, found.names, found.metadata, strict=True
+        names, found.distances, found.identities, found.names, found.metadata, strict=True
     ):
         lines.append(f"{item}:")
         for distance, identity, name, metadata in zip(*columns, strict=True):
@@ -151,11 +157,21 @@ def rebuild(
     model: Annotated[Path, Option("--model", metavar="MODEL", help="The model to move to.")],
     data: From = None,
     depth: Depth = None,
+    label: Label = None,
+    item: Paths = None,
     as_json: Json = False,
 ) -> None:
     """Move to another model, from the enrolled files or from DATA."""
     from nearkin.data import counted
 
     with nearkin.Gallery(path) as gallery:
-        made = gallery.rebuild(model, data and dataset(data, depth))
+        made = gallery.rebuild(model, data and dataset(data, depth, label, item))
     show({"templates": made}, [f"Rebuilt {counted(made, 'template')}."], as_json)
+
+
+def _probes(gallery: "nearkin.Gallery", files: list[Path]) -> tuple[Any, list[str]]:
+    """The items in these files, and what to call each: a table holds many."""
+    from nearkin.kinds.base import describe
+
+    probes = gallery.model.kind.collect(files)
+    return probes, [describe(probes, position) for position in range(len(probes))]

@@ -14,8 +14,10 @@ from nearkin.cli.options import (
     Far,
     Item,
     Json,
+    Label,
     ModelPath,
     Out,
+    Paths,
     Split,
     Threshold,
     dataset,
@@ -39,7 +41,7 @@ def train(
     data: Data,
     out: Out,
     kind: Annotated[
-        str | None, Option(help="What the items are: drawing. Told from the data if left out.")
+        str | None, Option(help="What the items are: drawing or table. Told from the data if left out.")
     ] = None,
     minutes: Annotated[float | None, Option(help="The time for the whole command.  [default: 5]")] = None,
     steps: Annotated[
@@ -56,11 +58,13 @@ def train(
     seed: int = 0,
     resume: Annotated[bool, Option("--resume", help="Go on with a run that was stopped.")] = False,
     depth: Depth = None,
+    label: Label = None,
+    item: Paths = None,
     as_json: Json = False,
 ) -> None:
     """Learn a model from labelled items, calibrate it, and write a report."""
     model = nearkin.train(
-        dataset(data, depth), out, kind=kind, minutes=minutes, steps=steps, split=split, loss=loss, mining=mining,
+        dataset(data, depth, label, item), out, kind=kind, minutes=minutes, steps=steps, split=split, loss=loss, mining=mining,
         margin=margin, dim=dim, far=far, seed=seed, resume=resume,
     )  # fmt: skip
     show(model.info(), [f"Wrote {out}.", _promise(model)], as_json)
@@ -88,6 +92,8 @@ def calibrate(
     ] = None,
     split: Split = "identity",
     depth: Depth = None,
+    label: Label = None,
+    item: Paths = None,
     as_json: Json = False,
 ) -> None:
     """Set thresholds from data that training never saw."""
@@ -98,10 +104,10 @@ def calibrate(
         if out is not None:
             raise nearkin.NearkinError("A gallery is calibrated in place. Leave -o out, or name a model.")
         with nearkin.Gallery(target) as gallery:
-            gallery.calibrate(dataset(data, depth), far=far, split=split)
+            gallery.calibrate(dataset(data, depth, label, item), far=far, split=split)
             model = gallery.model
     else:
-        model = nearkin.load(target).calibrate(dataset(data, depth), far=far, split=split)
+        model = nearkin.load(target).calibrate(dataset(data, depth, label, item), far=far, split=split)
         model.save(out or target)
     show(required(model.calibration).summary(), [f"Calibrated {out or target}.", _promise(model)], as_json)
 
@@ -113,11 +119,15 @@ def evaluate(
     gallery: Annotated[Path | None, Option(metavar="DATA", help="Search among these items instead.")] = None,
     report: Annotated[Path | None, Option(metavar="FILE", help="Write an HTML report.")] = None,
     depth: Depth = None,
+    label: Label = None,
+    item: Paths = None,
     as_json: Json = False,
 ) -> None:
     """Measure retrieval and error rates on labelled items."""
-    loaded, references = nearkin.load(model), gallery and dataset(gallery, depth)
-    figures = nearkin.evaluate(loaded, dataset(data, depth), gallery=references, report=report).to_dict()
+    loaded, references = nearkin.load(model), gallery and dataset(gallery, depth, label, item)
+    figures = nearkin.evaluate(
+        loaded, dataset(data, depth, label, item), gallery=references, report=report
+    ).to_dict()
     show(figures, outline(figures), as_json)
 
 
@@ -127,12 +137,14 @@ def embed(
     data: Data,
     out: Annotated[Path, Option("--out", "-o", metavar="FILE", help="A .npy or .parquet file.")],
     depth: Depth = None,
+    label: Label = None,
+    item: Paths = None,
     as_json: Json = False,
 ) -> None:
     """Write the vector of each item to a file."""
     from nearkin.workflows.embed import embed_to_file
 
-    loaded, items = nearkin.load(model), dataset(data, depth)
+    loaded, items = nearkin.load(model), dataset(data, depth, label, item, labelled=False)
     embed_to_file(loaded, items, out)
     show({"items": len(items), "dim": loaded.dim}, [f"Wrote {len(items):,} vectors to {out}."], as_json)
 

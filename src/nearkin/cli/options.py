@@ -10,18 +10,24 @@ from nearkin.errors import NearkinError
 if TYPE_CHECKING:
     from nearkin.data import Dataset
 
-_DATA = "A folder with a subfolder for each identity."
+_DATA = "A folder with a subfolder for each identity, or a table."
 
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A model folder.")]
 GalleryPath = Annotated[Path, Argument(metavar="GALLERY", help="A gallery folder.")]
 Either = Annotated[Path, Argument(metavar="MODEL|GALLERY")]
 Data = Annotated[Path, Argument(metavar="DATA", help=_DATA)]
 From = Annotated[Path | None, Option("--from", metavar="DATA", help=_DATA)]
-Item = Annotated[Path, Argument(metavar="ITEM", help="A file.")]
-Items = Annotated[list[Path], Argument(metavar="ITEM...", help="Files.")]
+Item = Annotated[Path, Argument(metavar="ITEM", help="An image, or a table of one row.")]
+Items = Annotated[list[Path], Argument(metavar="ITEM...", help="Images, or tables of rows.")]
 Out = Annotated[Path, Option("--out", "-o", metavar="MODEL", help="The model folder to write.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
 Depth = Annotated[int | None, Option(help="Cut the identities of nested folders after this many parts.")]
+Label = Annotated[
+    str | None, Option(metavar="COLUMN", help="The column of a table that holds the identities.")
+]
+Paths = Annotated[
+    str | None, Option("--item", metavar="COLUMN", help="The column of a table that holds the paths.")
+]
 Far = Annotated[
     float | None, Option(help="The chance of accepting an impostor that you allow, such as 0.001.")
 ]
@@ -36,10 +42,12 @@ Split = Annotated[
 ]
 
 
-def dataset(path: Path, depth: int | None) -> "Dataset":
+def dataset(
+    path: Path, depth: int | None, label: str | None, item: str | None, *, labelled: bool = True
+) -> "Dataset":
     from nearkin.data import read
 
-    return read(path, depth=depth)
+    return read(path, depth=depth, label=label, item=item, labelled=labelled)
 
 
 def key_values(pairs: list[str] | None) -> dict[str, str]:

@@ -10,6 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from nearkin.data.table import Rows, is_frame, is_row
 from nearkin.errors import NearkinError
 from nearkin.neighbors import Array
 
@@ -35,8 +36,10 @@ class Dataset:
     def of(cls, items: Any, labels: Any) -> Self:
         if any(isinstance(each, str | bytes) or not isinstance(each, Iterable) for each in (items, labels)):
             raise NearkinError("Give a list of items and a list of their identities.")
-        if not isinstance(items, np.ndarray):
+        if not isinstance(items, np.ndarray | Rows) and not is_frame(items):
             items = list(items)
+        if is_frame(items) or (isinstance(items, list) and items and is_row(items[0])):
+            items = Rows.of(items)
         names = [identity_name(label) for label in (labels.tolist() if hasattr(labels, "tolist") else labels)]
         if len(names) != len(items):
             raise NearkinError(

@@ -23,7 +23,9 @@ def read_folder(root: Path, depth: int | None = None) -> Dataset:
         raise NearkinError(f"depth counts parts of a path, so it must be 1 or more; got {depth}.")
     if not root.is_dir():
         problem = "is not a folder" if root.exists() else "does not exist"
-        raise NearkinError(f"{root} {problem}. Give a folder with one subfolder for each identity.")
+        raise NearkinError(
+            f"{root} {problem}. Give a table, or a folder with one subfolder for each identity."
+        )
     with file_errors(f"read {root}"):
         folders = [(parts, files) for parts, files in _walk(root, (), set()) if files]
     nested = any(parts for parts, _ in folders)
@@ -36,7 +38,7 @@ def read_folder(root: Path, depth: int | None = None) -> Dataset:
             log.warning(
                 "Left out %d files beside the identity folders, such as %s.", len(files), files[0].path
             )
-        elif _holds_forgeries(root, parts, files):
+        elif holds_forgeries(root, parts, [file.name for file in files]):
             forgeries += len(files)
         else:
             items += [file.path for file in files]
@@ -68,12 +70,12 @@ def _walk(
         yield from _walk(folder / name, (*parts, name), above | {real})
 
 
-def _holds_forgeries(root: Path, parts: tuple[str, ...], files: list[os.DirEntry[str]]) -> bool:
+def holds_forgeries(root: Path, parts: tuple[str, ...], files: list[str]) -> bool:
     """Whether this is, or lies in, an identity's `forged` folder. Other spellings of that stop the run."""
     if "forged" in (part.lower() for part in parts[1:]):
         return True
     suspects = [root.joinpath(*parts[: i + 1]) for i, part in enumerate(parts) if _LOOKS_FORGED.search(part)]
-    suspects += [Path(file.path) for file in files if _LOOKS_FORGED.search(file.name)]
+    suspects += [root.joinpath(*parts, file) for file in files if _LOOKS_FORGED.search(file)]
     if suspects:
         raise NearkinError(
             f"{suspects[0]} looks like forgeries, which must never count as genuine. "

@@ -8,7 +8,7 @@ from nearkin.kinds.base import Kind, Prepared
 
 __all__ = ["KINDS", "Kind", "Prepared", "from_spec", "kind_class"]
 
-KINDS = ("drawing", "photo", "vector")
+KINDS = ("drawing", "photo", "table", "vector")
 
 
 def kind_class(name: Any) -> type[Kind]:

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from nearkin.data import Skipped, item_name, take
+from nearkin.data import Rows, Skipped, item_name, take
 from nearkin.errors import ItemError, NearkinError
 from nearkin.neighbors import Array, slices
 
@@ -104,4 +104,6 @@ class Kind(ABC):
 
 def describe(items: Any, position: int) -> str:
     """What to call an item in a message."""
+    if isinstance(items, Rows):
+        return items.describe(position)
     return item_name(items[position]) or f"item {position}"

@@ -24,7 +24,7 @@ class Siamese(nn.Module):
         return vectors if len(branches) == 1 else vectors.split([len(branch) for branch in branches])
 
 
-class ConvNet(nn.Sequential):
+class ConvNet(nn.Module):
     """A small encoder for images of `shape` (channels, height, width) that learns fast on a CPU.
 
     It strides where others pool, which costs a quarter as much, and keeps a coarse grid to the end:
@@ -32,9 +32,10 @@ class ConvNet(nn.Sequential):
     """
 
     def __init__(self, shape: tuple[int, ...], dim: int = 128, width: int = 48) -> None:
+        super().__init__()
         channels, *sides = shape
         stem = 16 * math.ceil(width / 48)
-        super().__init__(
+        self.layers = nn.Sequential(
             *_convolution(channels, stem, stride=2, size=5),
             *_convolution(stem, width, stride=2),
             *_convolution(width, width),
@@ -45,6 +46,9 @@ class ConvNet(nn.Sequential):
             nn.Linear(2 * width * math.prod(math.ceil(side / 16) for side in sides), dim, bias=False),
             nn.BatchNorm1d(dim),
         )
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.layers(images)
 
 
 def _convolution(inputs: int, outputs: int, stride: int = 1, size: int = 3) -> list[nn.Module]:

@@ -7,10 +7,12 @@ import numpy as np
 from nearkin import metrics
 from nearkin.data import Dataset, Skipped
 from nearkin.data.splits import some_identities
+from nearkin.kinds.table import Table
 from nearkin.metrics import Evaluation
 from nearkin.model import Model
 from nearkin.model.model import Embedded
 from nearkin.neighbors import Array
+from nearkin.report.columns import stretches
 from nearkin.report.mistakes import Located, Mistake, Suspect, suspects, worst_genuine, worst_impostors
 
 _COMPARED_ITEMS = 2_000
@@ -45,6 +47,7 @@ class Findings:
     suspects: list[Suspect]
     checked: int
     """How many labels were checked."""
+    columns: list[tuple[str, float]]
 
 
 def measure(model: Model, tested: Embedded, gallery: Embedded | None = None) -> ModelEvaluation:
@@ -72,7 +75,7 @@ def examine(
     trained_on: tuple[Dataset, Array] | None = None,
 ) -> Findings:
     """`trained_on` has training items and their vectors, whose labels are checked too."""
-    evaluation = measure(model, tested, gallery)
+    evaluation, kind = measure(model, tested, gallery), model.kind
     probes = Located.of(tested.dataset, tested.vectors)
     references = probes if gallery is None else Located.of(gallery.dataset, gallery.vectors)
     labelled = (
@@ -93,6 +96,9 @@ def examine(
         worst_impostors(probes, references),
         worst_genuine(probes, references),
         *suspects(labelled),
+        stretches(model, kind, kind.inputs(probes.items[:: 1 + len(probes.items) // _COMPARED_ITEMS]))
+        if isinstance(kind, Table)
+        else [],
     )
 
 
@@ -100,6 +106,6 @@ def _before_and_after(model: Model, located: Located) -> tuple[Evaluation, Evalu
     """Before is the model with nothing learned: the prepared items themselves."""
     some = located.take(some_identities(located.codes, _COMPARED_ITEMS, each=20))
     inputs = model.kind.inputs(some.items).reshape(len(some.items), -1)
-    if model.unit_length:
+    if not isinstance(model.kind, Table):
         inputs = inputs / np.maximum(np.linalg.norm(inputs, axis=1, keepdims=True), 1e-12)
     return metrics.evaluate(inputs, some.codes), metrics.evaluate(some.vectors, some.codes)

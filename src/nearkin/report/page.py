@@ -4,6 +4,8 @@ import base64
 import io
 import logging
 import os
+import textwrap
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,7 @@ import numpy as np
 
 from nearkin.data import counted, item_name
 from nearkin.data.splits import some_identities
+from nearkin.data.table import as_text
 from nearkin.files import replacing
 from nearkin.kinds.images import ImageKind, open_image
 from nearkin.metrics.calibration import ROUNDING
@@ -39,6 +42,7 @@ def write(path: Path, findings: Findings) -> None:
         "counted": counted,
         "thumbnail": _thumbnail,
         "file_name": _file_name,
+        "summary": _summary,
     }
     page = environment.get_template("report.html").render(
         **vars(findings),
@@ -53,7 +57,7 @@ def write(path: Path, findings: Findings) -> None:
 
 def percent(rate: float) -> str:
     """With enough digits that a small rate never reads as zero."""
-    return f"{rate:.1%}" if rate >= 0.01 or rate == 0 else f"{float(f'{100 * rate:.2g}'):f}".rstrip("0") + "%"
+    return f"{rate:.1%}" if rate >= 0.01 or rate == 0 else np.format_float_positional(100 * rate, 2, fractional=False, trim="-") + "%"
 
 
 def _charts(findings: Findings) -> dict[str, Any]:
@@ -107,6 +111,13 @@ def _thumbnail(item: Any) -> str:
     image.thumbnail((2 * _THUMBNAIL, _THUMBNAIL))
     image.save(buffer := io.BytesIO(), "JPEG", quality=80)
     return "data:image/jpeg;base64," + base64.b64encode(buffer.getvalue()).decode()
+
+
+def _summary(item: Any) -> str:
+    cells = item.items() if isinstance(item, dict) else enumerate(np.round(item, 3))
+    return textwrap.shorten(
+        ", ".join(f"{name}: {as_text(cell)}" for name, cell in islice(cells, 30)), 140, placeholder=" …"
+    )
 
 
 def _file_name(item: Any) -> str:

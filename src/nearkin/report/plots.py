@@ -117,7 +117,7 @@ def _mark(axes: Axes, x: float, y: float) -> None:
 
 
 def _percents(rates: Array) -> list[str]:
-    return [f"{100 * rate:.4f}".rstrip("0").rstrip(".") + "%" for rate in rates]
+    return [np.format_float_positional(100 * rate, 4, trim="-") + "%" for rate in rates]
 
 
 def _svg(axes: Axes) -> str:

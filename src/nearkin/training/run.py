@@ -3,26 +3,25 @@
 import logging
 import os
 from dataclasses import replace
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from nearkin import kinds, report
-from nearkin.data import Dataset, read, take
-from nearkin.data.splits import FEWEST_IDENTITIES, hold_out, some_identities
-from nearkin.errors import NearkinError, require_extra
+from nearkin import report
+from nearkin.data import Dataset, read
+from nearkin.data.splits import hold_out, some_identities
+from nearkin.errors import require_extra
 from nearkin.files import beside
-from nearkin.kinds import Kind
-from nearkin.kinds.drawing import Drawing, is_drawing
 from nearkin.metrics.calibration import check_far, far_floor
 from nearkin.metrics.fitting import check_split
 from nearkin.model import Model
 from nearkin.model.folder import check_destination
 from nearkin.model.model import Embedded, digests
+from nearkin.training.choosing import fitted_kind, possible_split
+from nearkin.training.ladder import climb, needs_network, warm_up
 from nearkin.training.loading import load
-from nearkin.training.settings import Budget, Recipe
+from nearkin.training.settings import Budget, Place, Recipe
 from nearkin.training.task import Part, Task
 
 log = logging.getLogger(__name__)
@@ -43,8 +42,9 @@ def train(
     far: float | None = None,
     seed: int = 0,
     resume: bool = False,
+    label: str | None = None,
 ) -> Model:
-    """Learn what "the same" means for `data`, a path or (items, labels), and calibrate on a held-out part.
+    """Learn what "the same" means for `data`, a path, a DataFrame or (items, labels), and calibrate on a held-out part.
 
     The model goes to the folder `out`, and a report to `out`.report.html. `minutes` covers the whole
     call; `steps` with `seed` repeats exactly. Ctrl-C keeps the best network so far, and `resume` goes on.
@@ -52,32 +52,23 @@ def train(
     budget, recipe, out = Budget(minutes, steps), Recipe(loss, mining, margin, dim, seed), Path(out)
     check_split(split)
     check_destination(out)
-    dataset = read(data)
-    split = _possible_split(dataset, split)
+    dataset = read(data, label=label)
+    split = possible_split(dataset, split)
     held = hold_out(dataset, split, seed)
     if far is not None:
         check_far(far, _units(dataset.take(np.flatnonzero(held)), split), split)
-    chosen = _fitted_kind(kind, dataset.take(np.flatnonzero(~held)))
+    chosen = fitted_kind(kind, dataset.take(np.flatnonzero(~held)))
 
-    def warm_up() -> None:
-        import_module("nearkin.training.deep.network").warm_up(recipe)
-        import_module("nearkin.report.plots")
-
-    require_extra("train", "torch")
-    prepared = load(chosen, dataset, budget, meanwhile=warm_up)
+    if needs_network(chosen, recipe):
+        require_extra("train", "torch", "loky")
+    prepared = load(chosen, dataset, budget, meanwhile=lambda: warm_up(chosen, recipe))
     whole, held = Part(dataset.take(prepared.kept), prepared.rows), held[prepared.kept]
-    scored_items = int(np.clip(10 * budget.seconds, 600, 4000))
     task = Task(
-        chosen, whole.take(np.flatnonzero(~held)), whole.take(np.flatnonzero(held)), split, scored_items
+        chosen, whole.take(np.flatnonzero(~held)), whole.take(np.flatnonzero(held)), split, budget.seconds
     )
     log.info("Learning from %s, and holding out %s.", task.fit.dataset, task.held.dataset)
-
-    from nearkin.training.deep.checkpoint import Checkpoint
-    from nearkin.training.deep.network import train_network
-
-    run = [chosen.spec(), split, repr(recipe), dataset.labels.tolist()]
-    checkpoint = Checkpoint(out, run, np.unique(digests(task.fit.rows)), resume=resume)
-    _, model, details = train_network(task, recipe, budget, checkpoint)
+    place = Place(out, [chosen.spec(), split, repr(recipe), dataset.labels.tolist()], resume)
+    _, model, details = climb(task, recipe, budget, place)
 
     tested = Embedded(
         task.held.dataset, model.encode(task.held.rows), digests(task.held.rows), prepared.skipped
@@ -90,10 +81,10 @@ def train(
         "split": split,
         "seed": seed,
     }
-    model = replace(model, training=summary | details, seen=checkpoint.seen)
+    model = replace(model, training=summary | details, seen=task.seen if model.seen is None else model.seen)
     model.save(out)
-    if not details.get("interrupted"):
-        checkpoint.path.unlink(missing_ok=True)
+    if not details["interrupted"]:
+        place.checkpoint.unlink(missing_ok=True)
 
     sample = task.fit.take(
         some_identities(task.fit.dataset.codes, max(2000, int(30 * budget.seconds)), each=20)
@@ -103,31 +94,5 @@ def train(
     return model
 
 
-def _possible_split(dataset: Dataset, split: str) -> str:
-    if dataset.identities < 2:
-        raise NearkinError(
-            f"All items have one identity, {dataset.labels[0]!r}, so there is nothing to tell apart. "
-            "Give several: in a folder, each identity is one subfolder."
-        )
-    if split == "identity" and dataset.identities < FEWEST_IDENTITIES:
-        log.warning("Too few identities to hold any out: the error rates will cover these identities only.")
-        return "sample"
-    return split
-
-
 def _units(dataset: Dataset, split: str) -> int:
     return dataset.identities if split == "identity" else len(dataset)
-
-
-def _fitted_kind(name: str | None, dataset: Dataset) -> Kind:
-    """The kind, with what its preparation learns from the training items."""
-    some = take(Drawing().collect(dataset.items), np.unique(np.linspace(0, len(dataset) - 1, 32).astype(int)))
-    if name is None and 2 * sum(map(is_drawing, some)) <= len(some):
-        raise NearkinError(
-            "These items do not look like ink on paper. If they are, say so with --kind drawing."
-        )
-    if name is not None and kinds.kind_class(name) is not Drawing:
-        raise NearkinError(
-            f"`train` has no network for the kind {name!r}. Bring your own with `nearkin import`."
-        )
-    return Drawing.fitted(some)

@@ -3,11 +3,27 @@
 import math
 import time
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from nearkin.errors import NearkinError
+from nearkin.files import beside
 
 DEFAULT_MINUTES = 5.0
 _USUAL_STEP_SECONDS = 0.1
+
+
+class Place(NamedTuple):
+    """Where a run writes, and whether it goes on with an unfinished one."""
+
+    out: Path
+    key: Any
+    """Whatever must not change between a run and its resumption."""
+    resume: bool
+
+    @property
+    def checkpoint(self) -> Path:
+        return beside(self.out, "checkpoint")
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from nearkin.data.splits import some_identities
 from nearkin.errors import NearkinError
 from nearkin.kinds import Kind
 from nearkin.model import Model
+from nearkin.model.model import digests
 from nearkin.neighbors import Array
 
 
@@ -36,7 +37,7 @@ class Task:
     fit: Part
     held: Part
     split: str
-    scored_items: int
+    seconds: float
 
     def __post_init__(self) -> None:
         for part in (self.fit, self.held):
@@ -50,7 +51,13 @@ class Task:
     def scored(self) -> Part:
         """The held-out items that are embedded for each score: few enough to do so often."""
         dataset = self.held.dataset
-        return self.held.take(some_identities(dataset.codes, self.scored_items, each=6))
+        return self.held.take(
+            some_identities(dataset.codes, int(np.clip(10 * self.seconds, 1000, 4000)), each=6)
+        )
+
+    @cached_property
+    def seen(self) -> Array:
+        return np.unique(digests(self.fit.rows))
 
     def score(self, vectors: Array) -> float:
         """MAP@R of the vectors of `scored`."""

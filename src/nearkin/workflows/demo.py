@@ -15,7 +15,7 @@ _TRAINING, _ENROLLED, _SAMPLES = range(400), range(400, 440), 6
 _STRANGER = 999
 
 
-def demo(steps: int = 200) -> Iterator[str]:
+def demo(steps: int = 400) -> Iterator[str]:
     """Run it in a temporary folder, and tell what happens."""
     require_extra("train", "torch")
     with tempfile.TemporaryDirectory(prefix="nearkin-demo-") as name:

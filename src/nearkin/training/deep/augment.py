@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import affine_grid, grid_sample, interpolate
 
-_ROTATION, _SHEAR, _SHIFT, _WOBBLE = 0.2, 0.15, 0.1, 0.03
+_ROTATION, _SHEAR, _SHIFT, _WOBBLE = 0.15, 0.11, 0.075, 0.03
 # The mirror images come first: they are all that fits a frame that is not square.
 _TURNS = torch.tensor(
     [[[x, 0.0], [0.0, y]] for x in (1, -1) for y in (1, -1)]

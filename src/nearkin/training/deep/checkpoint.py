@@ -4,25 +4,25 @@ import hashlib
 import json
 import logging
 import pickle
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
 from nearkin.errors import NearkinError
-from nearkin.files import beside, replacing
+from nearkin.files import replacing
 from nearkin.neighbors import Array
+from nearkin.training.settings import Place
 
 log = logging.getLogger(__name__)
 
 
 class Checkpoint:
-    """`run` is whatever must not change between a run and its resumption. `saved` is what to resume from."""
+    """`saved` is what to resume from."""
 
-    def __init__(self, model: Path, run: Any, seen: Array, *, resume: bool) -> None:
-        self.path = beside(model, "checkpoint")
-        self._key = hashlib.sha256(json.dumps(run).encode()).hexdigest()
+    def __init__(self, place: Place, seen: Array) -> None:
+        (model, key, resume), self.path = place, place.checkpoint
+        self._key = hashlib.sha256(json.dumps(key).encode()).hexdigest()
         self._fixed: dict[str, int] = {}
         self.saved: dict[str, Any] | None = None
         self.seen = seen

@@ -3,7 +3,7 @@
 import copy
 import logging
 import math
-import time
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -11,13 +11,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from nearkin.errors import NearkinError
+from nearkin.errors import CollapseError
 from nearkin.neighbors import Array, slices
 from nearkin.nn.inputs import widen
 from nearkin.training.deep.batches import Batches
 from nearkin.training.deep.checkpoint import Checkpoint
 from nearkin.training.deep.objective import Objective
 from nearkin.training.deep.optimizer import Optimizer
+from nearkin.training.settings import Budget
 from nearkin.training.task import Task, is_collapsed
 
 log = logging.getLogger(__name__)
@@ -68,10 +69,10 @@ class Loop:
             self._best, self.progress = saved["best"], Progress(**saved["progress"])
             log.info("Going on from step %s.", f"{self.progress.steps:,}")
 
-    def run(self, steps: float, seconds: float) -> None:
-        """Train until either runs out, and leave the best weights in the network."""
+    def run(self, steps: float, budget: Budget, reserve: float) -> None:
+        """Train for these steps, or until `reserve` seconds are left. The network ends with its best weights."""
         try:
-            self._train(steps, seconds)
+            self._train(steps, budget.left() - reserve, budget.spent)
         except KeyboardInterrupt:
             if not self.progress.steps:
                 raise
@@ -82,15 +83,15 @@ class Loop:
             self._score()
         if self._best is None:
             self._checkpoint.path.unlink(missing_ok=True)
-            raise NearkinError(
-                "The embedding collapsed: all items get the same vector, so no model was saved. "
+            raise CollapseError(
+                "The embedding collapsed: all items get the same vector, so the network was not saved. "
                 "Check that the items differ, and prefer semihard mining or the default loss to hard mining."
             )
         self._network.load_state_dict(self._best)
 
-    def _train(self, steps: float, seconds: float) -> None:
+    def _train(self, steps: float, seconds: float, clock: Callable[[], float]) -> None:
         progress = self.progress
-        started, saved = time.monotonic() - progress.seconds, -math.inf
+        started, saved = clock() - progress.seconds, -math.inf
 
         def share() -> float:
             by_time = min(progress.seconds / max(seconds, 1e-9), progress.steps / _FEWEST_STEPS)
@@ -102,7 +103,7 @@ class Loop:
             loss = self._objective(embeddings, labels)
             loss.backward()
             self._optimizer.step(before)
-            progress.steps, progress.seconds = progress.steps + 1, time.monotonic() - started
+            progress.steps, progress.seconds = progress.steps + 1, clock() - started
 
             if int(share() * _POINTS) > int(before * _POINTS):
                 active = self._objective.active(embeddings, labels)

@@ -1,8 +1,10 @@
 """A network trained from scratch, as a candidate."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from functools import cache
 from math import inf
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -12,13 +14,14 @@ from nearkin.training.deep.checkpoint import Checkpoint
 from nearkin.training.deep.export import as_model, to_onnx
 from nearkin.training.deep.loop import Loop
 from nearkin.training.deep.objective import Objective
-from nearkin.training.settings import Budget, Recipe
+from nearkin.training.settings import Budget, Place, Recipe
 from nearkin.training.task import Candidate, Task
 
 _DIM = 128
 _FINISHING_SECONDS = 3.5
 
 
+@cache
 def warm_up(recipe: Recipe) -> None:
     """Check the recipe and the exporter before any time is spent. It also makes the real export quick."""
     with torch.random.fork_rng([]):
@@ -26,20 +29,40 @@ def warm_up(recipe: Recipe) -> None:
     to_onnx(nn.ReLU().eval(), (1,))
 
 
-def train_network(task: Task, recipe: Recipe, budget: Budget, checkpoint: Checkpoint) -> Candidate:
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    dim = recipe.dim or _DIM
-    width = checkpoint.fixed("width", _width(budget.seconds * (20 if device.type == "cuda" else 1)))
+def train_network(task: Task, recipe: Recipe, budget: Budget, place: Place) -> Candidate:
+    warm_up(recipe)
+    device, checkpoint = (
+        torch.device("cuda" if torch.cuda.is_available() else "cpu"),
+        Checkpoint(place, task.seen),
+    )
+    shape, steps = task.kind.shape, budget.steps or inf
     with torch.random.fork_rng([device] if device.type == "cuda" else []):
         torch.manual_seed(recipe.seed)
-        network = ConvNet(task.kind.shape, dim, width).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        if len(shape) == 1:
+            dim = recipe.dim or int(np.clip(shape[0], 32, _DIM))
+            network = _perceptron(shape[0], dim).to(device)
+            # Rows cannot be augmented, so more time would only teach them by heart.
+            steps = budget.steps or np.clip(len(task.fit.rows) / 5, 200, 20_000)
+        else:
+            dim = recipe.dim or _DIM
+            width = checkpoint.fixed("width", _width(budget.seconds * (20 if device.type == "cuda" else 1)))
+            network = ConvNet(shape, dim, width).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         batches = Batches(task.kind, task.fit, recipe.seed, device)
         objective = Objective(recipe, batches.classes, dim).to(device)
         loop = Loop(network, objective, batches, task, checkpoint)
-        loop.run(budget.steps or inf, budget.left() - _FINISHING_SECONDS - 0.02 * budget.seconds)
+        loop.run(steps, budget, reserve=_FINISHING_SECONDS + 0.02 * budget.seconds)
     model = as_model(network, task.kind, task.kind.scale(task.scored.rows[:5]))
     details = {"loss": objective.name, "mining": objective.mining, "interrupted": loop.interrupted}
-    return Candidate("network", model, details | asdict(loop.progress))
+    return Candidate("network", replace(model, seen=checkpoint.seen), details | asdict(loop.progress))
+
+
+def _perceptron(inputs: int, dim: int, width: int = 192) -> nn.Module:
+    hidden = [
+        layer
+        for size in (inputs, width)
+        for layer in (nn.Linear(size, width), nn.BatchNorm1d(width), nn.SiLU())
+    ]
+    return nn.Sequential(*hidden, nn.Linear(width, dim))
 
 
 def _width(seconds: float) -> int:

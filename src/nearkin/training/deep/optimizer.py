@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-_MUON_RATE, _ADAM_RATE, _CLASS_RATE = 0.04, 3e-3, 3e-2
+_MUON_RATE, _ADAM_RATE, _CLASS_RATE = 0.03, 2e-3, 3e-2
 _MOMENTUM, _DECAY, _WARM_UP = 0.9, 0.2, 0.08
 
 

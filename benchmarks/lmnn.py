@@ -1,0 +1,84 @@
+"""LMNN beside mlpack and metric-learn: 3-nearest-neighbour accuracy on held-out rows, and time to fit.
+
+metric-learn needs scikit-learn below 1.6, so it runs in the interpreter that --metric-learn names.
+"""
+
+import subprocess
+import tempfile
+from pathlib import Path
+
+import mlpack
+import numpy as np
+import pandas as pd
+from common import parser, race, row, seconds
+from sklearn.datasets import load_digits, make_classification
+from sklearn.model_selection import train_test_split
+from sklearn.neighbors import KNeighborsClassifier
+
+from nearkin.linear import LMNN
+
+METRIC_LEARN = """
+import sys, time, numpy as np, metric_learn
+data, started = np.load(sys.argv[1]), time.perf_counter()
+L = metric_learn.LMNN(n_neighbors=3).fit(data["X"], data["y"]).components_
+np.savez(sys.argv[1], L=L, seconds=time.perf_counter() - started)
+"""
+
+
+def data_sets(data):
+    """A name, rows, labels, and whether metric-learn ends in minutes."""
+    letter = pd.read_csv(data / "tables/letter.csv")
+    X, y = letter.drop(columns="label").to_numpy(float), pd.factorize(letter["label"])[0]
+    yield "digits", *load_digits(return_X_y=True), True
+    yield "letter, 5,000 rows", X[:5000], y[:5000], True
+    yield "letter, all", X, y, False
+    yield (
+        "synthetic, 4,000 x 600",
+        *make_classification(4000, 600, n_informative=20, n_classes=10, class_sep=2, random_state=0),
+        False,
+    )
+
+
+def metric_learn(python, X, y):
+    with tempfile.TemporaryDirectory() as folder:
+        np.savez(file := Path(folder, "job.npz"), X=X, y=y)
+        subprocess.run([python, "-c", METRIC_LEARN, file], check=True)
+        with np.load(file) as result:
+            return result["L"], float(result["seconds"])
+
+
+def compare(name, rows, labels, python, rounds):
+    X, new, y, truth = train_test_split(rows, labels, test_size=0.3, stratify=labels, random_state=0)
+
+    def accuracy(L):
+        return f"{KNeighborsClassifier(3).fit(X @ L.T, y).score(new @ L.T, truth):.1%}"
+
+    fitted = {}
+    ours, theirs = race(
+        lambda: fitted.update(ours=LMNN(3).fit(X, y).components_),
+        lambda: fitted.update(mlpack=mlpack.lmnn(input_=X.copy(), labels=y.copy(), k=3, seed=1)["output"]),
+        rounds=rounds,
+    )
+    peers = [(fitted["mlpack"], theirs), *([metric_learn(python, X, y)] if python else [])]
+    cells = [f"{accuracy(L)}, {time:.1f} s ({time / ours:.1f} times)" for L, time in peers]
+    row(
+        name,
+        accuracy(np.eye(X.shape[1])),
+        f"{accuracy(fitted['ours'])}, {ours:.2f} s",
+        *[*cells, "not run"][:2],
+    )
+
+
+if __name__ == "__main__":
+    arguments = parser(__doc__)
+    arguments.add_argument("--metric-learn", metavar="PYTHON")
+    arguments.add_argument("--only", default="", help="run the data sets whose name contains this")
+    arguments.add_argument("--rounds", type=int, default=3)
+    options = arguments.parse_args()
+    print(
+        f"The first fit, which compiles or loads the compiled code: {seconds(lambda: LMNN().fit(np.eye(4), [0, 0, 1, 1])):.1f} s"
+    )
+    row("data", "plain", "nearkin", "mlpack", "metric-learn")
+    for name, rows, labels, small in data_sets(options.data):
+        if options.only in name:
+            compare(name, rows, labels, small and options.metric_learn, options.rounds)

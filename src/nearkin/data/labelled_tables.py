@@ -1,0 +1,89 @@
+"""A table as labelled items: a label column, and either a column of paths or features."""
+
+import logging
+import os
+from pathlib import Path, PureWindowsPath
+
+import numpy as np
+
+from nearkin.data.dataset import Dataset, counted
+from nearkin.data.folders import holds_forgeries
+from nearkin.data.table import Rows, as_text, column_key
+from nearkin.data.table_files import with_plain_numbers
+from nearkin.errors import NearkinError
+
+log = logging.getLogger(__name__)
+
+# The first tier that has any column decides.
+_LABELS = (
+    ("label", "identity"),
+    ("class", "target"),
+    ("category", "species", "person", "writer", "intent", "y"),
+)
+_PATHS = ("path", "file", "filename", "file name", "file path", "filepath", "image", "image path", "photo")
+
+
+def from_rows(
+    rows: Rows, folder: Path, label: str | None, item: str | None, *, labelled: bool = True
+) -> Dataset:
+    """Paths are relative to `folder`. Unless it must be `labelled`, a table without labels gets its row numbers."""
+    label = rows.find([label])[0] if label else _label_column(rows, required=labelled)
+    labels = np.array(
+        [as_text(cell) for cell in (rows.columns[label] if label else rows.numbers).tolist()], object
+    )
+    rows = rows.without(label or "")
+    if not rows.columns:
+        raise NearkinError(
+            f"{rows.origin or 'The table'} has no column beside its labels. Add paths or features."
+        )
+    if not labelled:
+        labels = np.where(labels == "", rows.numbers.astype(str), labels)
+    if (gaps := labels == "").any():
+        log.warning(
+            "Left out %s without a label, such as %s.",
+            counted(gaps.sum(), "row"),
+            rows.describe(int(gaps.argmax())),
+        )
+        rows, labels = rows[np.flatnonzero(~gaps)], labels[~gaps]
+    item = rows.find([item])[0] if item else _path_column(rows, folder)
+    if item is None:
+        return Dataset.of(with_plain_numbers(rows) if rows.origin else rows, labels)
+    paths = [_path(cell) for cell in rows.columns[item]]
+    genuine = [
+        row for row, path in enumerate(paths) if not holds_forgeries(folder, path.parent.parts, [path.name])
+    ]
+    if len(genuine) < len(paths):
+        log.info(
+            "Left out %s: they are never taken as genuine.", counted(len(paths) - len(genuine), "forgery")
+        )
+    return Dataset.of([str(folder / paths[row]) for row in genuine], labels[genuine])
+
+
+def _label_column(rows: Rows, *, required: bool) -> str | None:
+    tiers = ([name for name in rows.columns if column_key(name) in tier] for tier in _LABELS)
+    found = next(filter(None, tiers), [])
+    if len(found) != 1 and required:
+        raise NearkinError(
+            f"Which column of {rows.origin or 'the table'} holds the identities? "
+            f"Name it with --label: {', '.join(map(repr, (found or list(rows.columns))[:30]))}."
+        )
+    return found[0] if len(found) == 1 else None
+
+
+def _path_column(rows: Rows, folder: Path) -> str | None:
+    """Beside features, a column of file names that lead nowhere is only an id."""
+    found = [
+        name
+        for name, column in rows.columns.items()
+        if column_key(name) in _PATHS
+        and (len(rows.columns) == 1 or any(os.path.isfile(folder / _path(cell)) for cell in column[:20]))
+    ]
+    if len(found) > 1:
+        raise NearkinError(
+            f"Which column holds the items? Name it with --item: {', '.join(map(repr, found))}."
+        )
+    return found[0] if found else None
+
+
+def _path(cell: object) -> Path:
+    return Path(PureWindowsPath(str(cell).strip()).as_posix())

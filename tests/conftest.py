@@ -1,0 +1,63 @@
+import json
+import logging
+from typing import NamedTuple
+
+import pytest
+from hypothesis import settings
+
+import nearkin
+from nearkin.cli import main
+from nearkin.workflows.signatures import write_signatures
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _progress_is_logged(caplog):
+    caplog.set_level(logging.INFO, "nearkin")
+
+
+@pytest.fixture(scope="session")
+def training_folder(tmp_path_factory):
+    return write_signatures(tmp_path_factory.mktemp("training"), range(120), 5)
+
+
+@pytest.fixture(scope="session")
+def new_writers(tmp_path_factory):
+    return write_signatures(tmp_path_factory.mktemp("new"), range(500, 540), 4)
+
+
+@pytest.fixture(scope="session")
+def model_folder(tmp_path_factory, training_folder):
+    folder = tmp_path_factory.mktemp("trained") / "model"
+    nearkin.train(training_folder, folder, steps=80)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def model(model_folder):
+    return nearkin.load(model_folder)
+
+
+class Run(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def cli(capsys):
+    def run(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main([str(each) for each in arguments])
+        result = Run(stop.value.code, *capsys.readouterr())
+        assert "Traceback" not in result.err, result.err
+        return result
+
+    return run

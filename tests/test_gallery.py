@@ -1,0 +1,206 @@
+import shutil
+import sqlite3
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
+from toy import clusters, rescanned, vector_model
+
+import nearkin
+from nearkin import Gallery, NearkinError
+from nearkin.workflows.signatures import sign
+
+MODEL = vector_model()
+VECTORS, LABELS = clusters(12, 4, noise=0.2)
+
+
+@pytest.fixture
+def gallery(tmp_path):
+    with Gallery(tmp_path / "g", MODEL) as gallery:
+        gallery.enroll_many(["ann", "bo", "cy"], VECTORS[[0, 4, 8]])
+        yield gallery
+
+
+def test_three_are_enrolled_and_a_fourth_is_unknown(gallery):
+    assert gallery.verify("ann", VECTORS[1])
+    assert not gallery.verify("ann", VECTORS[5])
+    assert gallery.identify(VECTORS[5]).identity == "bo"
+    stranger = gallery.identify(VECTORS[12])
+    assert (bool(stranger), stranger.identity, stranger.fpir, len(stranger.candidates)) == (
+        False,
+        None,
+        0.01,
+        3,
+    )
+
+
+def test_an_identity_is_as_far_as_its_templates_on_average(gallery):
+    gallery.enroll("ann", VECTORS[1:3])
+    expected = np.linalg.norm(VECTORS[:3] - VECTORS[3], axis=1).mean()
+    assert gallery.verify("ann", VECTORS[3]).distance == pytest.approx(expected)
+    assert gallery.identify(VECTORS[3]).distance == pytest.approx(expected)
+
+
+def test_labels_and_metadata_come_back_as_they_went_in(gallery):
+    names = ["Åsa", "007", "7", str(10**12), "a/b c", "'; DROP TABLE templates; --"]
+    gallery.enroll_many(names, VECTORS[12:36:4], metadata={"branch": "Pune", "floor": 2})
+    found = gallery.search(VECTORS[12:36:4], k=1)
+    assert found.identities[:, 0].tolist() == names
+    assert found.metadata[0, 0] == {"branch": "Pune", "floor": 2}
+
+
+def test_enrolling_twice_adds_nothing_and_replace_starts_over(gallery):
+    assert gallery.enroll("ann", VECTORS[:2]).added == 1
+    gallery.enroll("ann", VECTORS[3], replace=True)
+    assert gallery.list("ann")[0].templates == 1
+
+
+def test_forgetting_is_all_or_none_and_leaves_no_trace(gallery):
+    gallery.enroll("Quentin", VECTORS[20], metadata={"seat": "row-seventeen"})
+    with pytest.raises(NearkinError, match="'nobody' is not enrolled"):
+        gallery.forget("Quentin", "nobody")
+    assert gallery.forget("Quentin") == 1
+    stored = b"".join(file.read_bytes() for file in gallery.path.iterdir())
+    assert MODEL.embed(VECTORS[0]).tobytes() in stored
+    assert not any(
+        trace in stored for trace in (b"Quentin", b"row-seventeen", MODEL.embed(VECTORS[20]).tobytes())
+    )
+
+
+def test_a_gallery_outlives_its_model_and_its_files(model_folder, new_writers, tmp_path):
+    model, data = shutil.copytree(model_folder, tmp_path / "m"), shutil.copytree(new_writers, tmp_path / "d")
+    with Gallery(tmp_path / "g", model) as gallery:
+        gallery.enroll_from(data)
+    shutil.rmtree(model)
+    shutil.rmtree(data)
+    with Gallery(tmp_path / "g") as gallery:
+        assert gallery.verify("writer500", rescanned(500))
+        assert gallery.search(sign(500, 2), k=1).names[0, 0] == "2.png"
+
+
+def test_bulk_enrolment_lists_bad_files_and_one_identity_takes_all_or_none(model, tmp_path):
+    with Gallery(tmp_path / "g", model) as gallery:
+        result = gallery.enroll_many(["a", "b", "c"], [sign(1, 0), b"junk", sign(2, 0)])
+        assert (result.added, [each.name for each in result.skipped]) == (2, ["item 1"])
+        with pytest.raises(NearkinError, match="not an image"):
+            gallery.enroll("a", [sign(1, 1), b"junk"], replace=True)
+        assert [(entry.identity, entry.templates) for entry in gallery.list()] == [("a", 1), ("c", 1)]
+
+
+def test_another_model_or_calibration_names_the_fix(gallery):
+    with pytest.raises(NearkinError, match="rebuild"):
+        Gallery(gallery.path, nearkin.Model.for_vectors(8))
+    with pytest.raises(NearkinError, match="calibrate"):
+        Gallery(gallery.path, vector_model(50))
+
+
+def test_a_new_calibration_reaches_every_user_of_the_gallery(gallery):
+    with Gallery(gallery.path) as other:
+        other.calibrate(clusters(60, 3, seed=5), far=0.05)
+    assert gallery.verify("ann", VECTORS[1]).far == 0.05
+    with Gallery(gallery.path, MODEL) as with_the_first_model:
+        assert with_the_first_model.verify("ann", VECTORS[1]).far == 0.05
+
+
+def test_rebuilding_moves_every_identity_or_none(gallery):
+    wider, (vectors, _) = vector_model(dim=32), clusters(4, 1, dim=32)
+    gallery.enroll("ann", VECTORS[0], metadata={"seat": 1})
+    with pytest.raises(NearkinError, match="missing: cy"):
+        gallery.rebuild(wider, (vectors[:2], ["ann", "bo"]))
+    assert gallery.verify("ann", VECTORS[1])
+    assert gallery.rebuild(wider, (vectors, ["ann", "bo", "cy", "forgotten"])) == 3
+    assert gallery.identify(vectors[2]).identity == "cy"
+    assert gallery.list("ann")[0].metadata == [{"seat": 1}]
+
+
+def test_only_a_gallery_is_opened_as_one(gallery, tmp_path):
+    with pytest.raises(NearkinError, match="no gallery"):
+        Gallery(tmp_path / "typo")
+    assert not (tmp_path / "typo").exists()
+    with pytest.raises(NearkinError, match="is not a gallery"):
+        Gallery(tmp_path, MODEL)
+    sqlite3.connect(gallery.path / "gallery.db").execute("PRAGMA user_version = 99").connection.close()
+    with pytest.raises(NearkinError, match="newer nearkin"):
+        Gallery(gallery.path)
+
+
+def test_threads_share_a_gallery(gallery):
+    def visit(row):
+        gallery.enroll(f"t{row}", VECTORS[row])
+        return gallery.search(VECTORS[row], k=1).distances[0, 0]
+
+    with ThreadPoolExecutor(6) as pool:
+        assert max(pool.map(visit, range(48))) < 1e-6
+    assert len(gallery.list()) == 51
+
+
+def test_a_killed_writer_loses_nothing_that_it_acknowledged(gallery):
+    program = f"""
+import itertools, numpy, nearkin
+gallery = nearkin.Gallery({str(gallery.path)!r})
+for number in itertools.count():
+    gallery.enroll(f"w{{number}}", numpy.random.rand(50, 16))
+    print(number, flush=True)
+"""
+    with subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE) as writer:
+        acknowledged = {f"w{int(writer.stdout.readline())}" for _ in range(10)}
+        writer.kill()
+    written = {entry.identity: entry.templates for entry in gallery.list() if entry.identity[0] == "w"}
+    assert acknowledged <= set(written)
+    assert set(written.values()) == {50}
+
+
+class TwoHandles(RuleBasedStateMachine):
+    """Whatever one handle writes, both agree with a dict."""
+
+    names, handle = st.sampled_from("abcd"), st.integers(0, 1)
+
+    def __init__(self):
+        super().__init__()
+        self.folder, self.expected = tempfile.mkdtemp(), {}
+        self.handles = [Gallery(self.folder, MODEL) for _ in range(2)]
+
+    @rule(
+        handle=handle,
+        name=names,
+        rows=st.lists(st.integers(0, 47), min_size=1, max_size=3),
+        replace=st.booleans(),
+    )
+    def enroll(self, handle, name, rows, replace):
+        self.handles[handle].enroll(name, VECTORS[rows], replace=replace)
+        self.expected[name] = {*rows, *(() if replace else self.expected.get(name, ()))}
+
+    @rule(handle=handle, name=names)
+    def forget(self, handle, name):
+        if name in self.expected:
+            assert self.handles[handle].forget(name) == len(self.expected.pop(name))
+
+    @invariant()
+    def agree(self):
+        distances = {
+            name: np.linalg.norm(VECTORS[[*rows]] - VECTORS[0], axis=1)
+            for name, rows in self.expected.items()
+        }
+        for gallery in self.handles:
+            assert gallery.search(VECTORS[0], 5).distances[0] == pytest.approx(
+                sorted(d for own in distances.values() for d in own)[:5], abs=1e-5
+            )
+            candidates = {each.identity: each.distance for each in gallery.identify(VECTORS[0]).candidates}
+            assert candidates == pytest.approx(
+                {name: own.mean() for name, own in distances.items()}, abs=1e-5
+            )
+
+    def teardown(self):
+        for gallery in self.handles:
+            gallery.close()
+        shutil.rmtree(self.folder)
+
+
+TestTwoHandles = TwoHandles.TestCase
+TestTwoHandles.settings = settings(max_examples=15, stateful_step_count=15)

@@ -1,0 +1,31 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.spatial.distance import cdist
+
+from nearkin.neighbors import Points, arg_smallest
+
+
+@given(st.integers(1, 3000), st.integers(1, 300), st.integers(1, 12), st.sampled_from([0, 1000]))
+def test_nearest_agrees_with_a_full_sort(points, queries, k, offset):
+    rng = np.random.default_rng(points)
+    a, b = ((rng.normal(size=(count, 5)) + offset).astype(np.float32) for count in (points, queries))
+    distances, found = Points(a).nearest(b, k)
+    full = cdist(b, a)
+    assert distances == pytest.approx(np.sort(full)[:, :k], abs=1e-4)
+    assert distances == pytest.approx(np.take_along_axis(full, found, 1), abs=1e-5)
+
+
+@given(st.integers(1, 5000), st.integers(1, 8))
+def test_smallest_entries_are_found_among_ties(width, k):
+    block, k = np.random.default_rng(width).integers(200, size=(3, width)), min(k, width)
+    columns = arg_smallest(block, k)
+    assert (np.sort(np.take_along_axis(block, columns, 1)) == np.sort(block)[:, :k]).all()
+    assert all(len(set(row)) == k for row in columns.tolist())
+
+
+def test_no_point_is_its_own_neighbour_among_duplicates():
+    _, found = Points(np.zeros((20, 3), np.float32)).nearest_others(4)
+    assert found.shape == (20, 4)
+    assert not (found == np.arange(20)[:, None]).any()

@@ -1,0 +1,103 @@
+import csv
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from nearkin import NearkinError
+from nearkin.data import read
+from nearkin.kinds.table import Table
+
+CLEAN = "label,size,price,town\nÅsa,1.5,1200.25,Köln\n007,2,,Lund\n7,-0.125,30,Köln\n"
+GERMAN = "label;size;price;town\nÅsa;1,5;1.200,25;Köln\n007;2;;Lund\n7;-0,125;30;Köln\n"
+KIND = Table(
+    [
+        {"name": "size", "centre": 0, "scale": 1},
+        {"name": "price", "centre": 0, "scale": 1},
+        {"name": "town", "categories": ["köln", "lund"]},
+    ]
+)
+FRAME = pd.read_csv(io.StringIO(CLEAN), dtype={"label": str})
+
+
+def check(data):
+    dataset = read(data)
+    assert list(dataset.labels) == ["Åsa", "007", "7"]
+    assert KIND.inputs(dataset.items).tolist() == [[1.5, 1200.25, 1, 0], [2, 0, 0, 1], [-0.125, 30, 1, 0]]
+
+
+FORMS = {
+    "clean": CLEAN.encode(),
+    "byte-order mark": CLEAN.encode("utf-8-sig"),
+    "utf-16 with tabs": CLEAN.replace(",", "\t").encode("utf-16"),
+    "windows-1252": CLEAN.replace("\n", "\r\n").encode("cp1252"),
+    "decimal commas": GERMAN.encode(),
+    "thousands": CLEAN.replace("1200.25", '"1,200.25"').encode(),
+    "title": f"Export of May\n\n{GERMAN}".encode(),
+    "padded title": f"Export,,,\n,,,\n{CLEAN}".encode(),
+    "empty rows": CLEAN.replace("\n", "\n\n,,,\n").encode(),
+    "trailing commas": CLEAN.replace("\n", ",,\n").encode(),
+    "spaces and capitals": CLEAN.replace("label,size", "LABEL,Size").replace(",", " , ").encode(),
+    "a word for a gap": CLEAN.replace(",,", ",N/A,").encode(),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_csv_as_people_save_it(tmp_path, form):
+    (tmp_path / "rows.CSV").write_bytes(FORMS[form])
+    check(tmp_path / "rows.CSV")
+
+
+def test_other_formats_and_a_data_frame(tmp_path):
+    FRAME.to_excel(tmp_path / "rows.xlsx", startrow=2, startcol=1, index=False)
+    FRAME.to_parquet(tmp_path / "rows.parquet")
+    FRAME.to_json(tmp_path / "rows.jsonl", orient="records", lines=True)
+    for data in (*tmp_path.iterdir(), FRAME, FRAME.convert_dtypes()):
+        check(data)
+
+
+@given(
+    st.lists(st.floats(-1e9, 1e9, width=32), min_size=1, max_size=5),
+    st.sampled_from([",;", ",\t", ",,", ".,", ".;"]),
+)
+def test_numbers_survive_any_pair_of_separators(tmp_path_factory, values, marks):
+    path, (decimal, delimiter) = tmp_path_factory.getbasetemp() / "numbers.csv", marks
+    with open(path, "w", newline="") as file:
+        rows = [["a", repr(value).replace(".", decimal)] for value in [0.5, *values]]
+        csv.writer(file, delimiter=delimiter).writerows([["label", "size"], *rows])
+    assert Table(KIND.columns[:1]).inputs(path)[1:, 0] == pytest.approx(values)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.csv", "", "is empty"),
+        ("a.csv", "label,x\n", "no rows"),
+        ("a.csv", "kind,x\na,1\n", "--label: 'kind', 'x'"),
+        ("a.csv", "label,x,X\na,1,2\n", "two columns named"),
+        ("a.csv", "label,x\na,1\nb,2\nc,3,4\n", "Row 4 .* has 3 cells"),
+        ("a.csv", "label;x\na;1,234\n", "decimals or thousands"),
+        ("a.csv", 'label,x\n"a,1\nb,2\n', "damaged"),
+        ("a.jsonl", '{"label": 1}\n[1]\n', "Line 2"),
+        ("a.xlsx", "label,x\n", "damaged"),
+        ("a.parquet", "label,x\n", "damaged"),
+        ("a.doc", "label,x\n", "not a table"),
+    ],
+)
+def test_an_unclear_file_names_its_cause(tmp_path, name, content, message):
+    (tmp_path / name).write_text(content)
+    with pytest.raises(NearkinError, match=message):
+        read(tmp_path / name)
+
+
+def test_paths_are_relative_to_the_table_and_forgeries_stay_out(tmp_path):
+    (tmp_path / "list.csv").write_text("who,scan\nann,ann\\1.png\nann,ann/forged/1.png\n,ann/2.png\n")
+    dataset = read(tmp_path / "list.csv", label="who", item="scan")
+    assert (dataset.items, list(dataset.labels)) == ([str(tmp_path / "ann/1.png")], ["ann"])
+
+
+def test_a_whole_number_is_one_label_in_any_format():
+    assert list(read(pd.DataFrame({"class": [7.0, np.nan, 8.5], "x": [1, 2, 3]})).labels) == ["7", "8.5"]

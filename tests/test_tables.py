@@ -1,0 +1,152 @@
+import numpy as np
+import pandas as pd
+import pytest
+from toy import clusters, python
+
+import nearkin
+from nearkin import NearkinError
+from nearkin.kinds.table import Table
+
+
+def parts(identities=range(60), each=6, seed=0):
+    """Two columns and a category tell the parts apart; `noise` tells nothing."""
+    rng, labels = np.random.default_rng(seed), np.repeat(identities, each)
+    traits = np.random.default_rng(1).normal(size=(1000, 3))[labels]
+    return pd.DataFrame(
+        {
+            "label": [f"part {label}" for label in labels],
+            "id": np.arange(len(labels)),
+            "length": 1000 * (traits[:, 0] + rng.normal(0, 0.03, len(labels))),
+            "weight": traits[:, 1] + rng.normal(0, 0.03, len(labels)),
+            "colour": np.array(["red", "green", "blue"])[labels % 3],
+            "noise": rng.normal(size=len(labels)),
+        }
+    )
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tables")
+    parts().to_csv(folder / "rows.csv")
+    nearkin.train(folder / "rows.csv", folder / "model", steps=60)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def model(folder):
+    return nearkin.load(folder / "model")
+
+
+def test_training_keeps_the_best_candidate_and_it_beats_the_plain_metric(model):
+    tried = model.training["tried"]
+    assert list(tried) == ["plain", "whitening", "kissme", "lmnn", "network"]
+    assert tried[model.training["chosen"]] == max(tried.values()) > tried["plain"] + 0.2
+    assert [column["name"] for column in model.kind.columns] == ["length", "weight", "colour", "noise"]
+    assert nearkin.evaluate(model, parts(range(100, 130))).precision_at_1 > 0.9
+
+
+def test_the_report_shows_which_column_is_ignored(folder):
+    lines = [line for line in (folder / "model.report.html").read_text().splitlines() if "<meter" in line]
+    assert len(lines) == 4
+    assert "noise" in lines[-1]
+    assert "(ignored)" in lines[-1]
+
+
+def test_a_row_is_the_same_in_any_form_and_column_order(model, tmp_path):
+    frame = parts(range(2))
+    expected = model.embed(frame)
+    frame[frame.columns[::-1]].rename(columns=str.upper).to_csv(tmp_path / "rows.csv")
+    for form in (tmp_path / "rows.csv", frame.to_dict("records"), frame.sort_index(axis=1)):
+        assert model.embed(form) == pytest.approx(expected, abs=1e-4)
+    for row in (frame.iloc[3], dict(frame.iloc[3])):
+        assert model.embed(row)[0] == pytest.approx(expected[3], abs=1e-4)
+
+
+def test_gaps_and_new_categories_are_filled_but_mistakes_are_named(model):
+    row = dict(parts().iloc[0])
+    usual = model.embed(row | {"weight": model.kind.columns[1]["centre"]})
+    assert model.embed(row | {"weight": None}) == pytest.approx(usual)
+    assert np.isfinite(model.embed(row | {"colour": "mauve"})).all()
+    for item, message in (
+        ({"length": 1, "colour": "red", "noise": 0}, "lacks the column 'weight'"),
+        ([row, {"length": 1}], "Row 1 lacks"),
+        (row | {"weight": "heavy"}, "weight holds 'heavy'"),
+        (row | {"weight": np.inf}, "weight holds 'inf'"),
+        (dict.fromkeys(row), "empty"),
+        (np.zeros((1, 4)), "by name"),
+    ):
+        with pytest.raises(NearkinError, match=message):
+            model.embed(item)
+
+
+RNG = np.random.default_rng(0)
+IDS = {
+    "Unnamed: 0": np.arange(100) % 50,
+    "customerID": np.arange(100) // 4,
+    "store_id": np.arange(100) % 3,
+    "n": np.arange(100) * 7,
+    "shuffled": RNG.permutation(100),
+    "Ticket No.": RNG.choice(10**6, 100, replace=False),
+    "card": RNG.integers(10**9, 10**10, 100),
+    "token": [f"x{number:x}" for number in range(100)],
+}
+FEATURES = {
+    "body mass index": RNG.normal(25, 3, 100),
+    "humid": RNG.integers(2, size=100).astype(bool),
+    "age": np.sort(RNG.integers(18, 80, 100)),
+    "salary": RNG.choice(10**6, 100, replace=False),
+    "size": RNG.choice(["1", "2", "XL", ""], 100),
+    "mostly numbers": ["oops", *map(str, RNG.random(99))],
+}
+
+
+def test_an_id_or_a_row_number_never_becomes_a_feature(caplog):
+    kind = Table.fitted(pd.DataFrame(IDS | FEATURES | {"same": 1}))
+    assert [column["name"] for column in kind.columns] == list(FEATURES)
+    assert ["categories" in column for column in kind.columns] == [name == "size" for name in FEATURES]
+    assert all(name in caplog.text for name in IDS)
+
+
+def test_rows_are_items_on_the_command_line(folder, tmp_path, cli, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rows = parts(range(200, 203), each=2).rename(columns={"label": "part"})
+    rows[::2].to_csv("known.csv")
+    rows[1::2].drop(columns="part").to_csv("probes.csv")
+    rows[1:2].to_csv("one.csv")
+    assert (
+        cli("enroll", "g", "--from", "known.csv", "--label", "part", "--model", folder / "model").status == 0
+    )
+    assert [cli("verify", "g", name, "one.csv").status for name in ("part 200", "part 201")] == [0, 1]
+    assert "not 3" in cli("verify", "g", "part 200", "probes.csv").err
+    assert cli("search", "g", "probes.csv", "-k", 1, "--json").json["identities"] == [
+        [name] for name in rows.part[::2]
+    ]
+    assert "probes.csv row 3: identified as part 201" in cli("identify", "g", "probes.csv").out
+    assert cli("embed", folder / "model", "probes.csv", "-o", "v.npy", "--json").json["items"] == 3
+    assert cli("enroll", "g", "part 200", "one.csv", "--json").json["added"] == 1
+
+
+def test_the_linear_candidates_need_no_torch(folder, tmp_path):
+    program = f"""
+import sys
+import nearkin.errors
+nearkin.errors.find_spec = lambda name: None
+print(*nearkin.train({str(folder / "rows.csv")!r}, {str(tmp_path / "m")!r}).training["tried"], "torch" in sys.modules)
+"""
+    assert python(program).split() == ["plain", "whitening", "kissme", "lmnn", "False"]
+
+
+def test_a_loss_forces_a_network_and_dim_reaches_every_candidate(tmp_path):
+    assert list(nearkin.train(parts(), tmp_path / "a", steps=5, loss="triplet").training["tried"]) == [
+        "network"
+    ]
+    model = nearkin.train(parts(), tmp_path / "b", steps=5, dim=2, split="sample")
+    assert (model.embed(parts()).shape, model.calibration.split) == ((360, 2), "sample")
+
+
+@pytest.mark.parametrize("kind", [None, "vector"])
+def test_an_array_is_a_table_or_vectors(tmp_path, kind):
+    vectors, labels = clusters(30, 4)
+    model = nearkin.train((vectors, labels), tmp_path / "m", kind=kind, steps=5)
+    assert model.kind.name == (kind or "table")
+    assert model.embed(vectors[0]) == pytest.approx(model.embed(vectors)[:1], abs=1e-4)
