@@ -26,7 +26,7 @@ def seconds(job: Callable[[], object]) -> float:
     return time.perf_counter() - started
 
 
-def race(*jobs: Callable[[], object], rounds: int = 5, at_least: float = 0.2) -> list[float]:
+def race(*jobs: Callable[[], object], rounds: int = 5, at_least: float = 0.15) -> list[float]:
     """Each job's median seconds. They take turns, so that a noisy machine treats them alike."""
     repeats = [max(1, int(at_least / seconds(job))) for job in jobs]
     times: list[list[float]] = [[] for _ in jobs]

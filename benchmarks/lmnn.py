@@ -17,6 +17,8 @@ from sklearn.neighbors import KNeighborsClassifier
 
 from nearkin.linear import LMNN
 
+# Its default optimiser is more than ten times slower than this.
+MLPACK = {"optimizer": "lbfgs", "update_interval": 10}
 METRIC_LEARN = """
 import sys, time, numpy as np, metric_learn
 data, started = np.load(sys.argv[1]), time.perf_counter()
@@ -56,7 +58,9 @@ def compare(name, rows, labels, python, rounds):
     fitted = {}
     ours, theirs = race(
         lambda: fitted.update(ours=LMNN(3).fit(X, y).components_),
-        lambda: fitted.update(mlpack=mlpack.lmnn(input_=X.copy(), labels=y.copy(), k=3, seed=1)["output"]),
+        lambda: fitted.update(
+            mlpack=mlpack.lmnn(input_=X.copy(), labels=y.copy(), k=3, seed=1, **MLPACK)["output"]
+        ),
         rounds=rounds,
     )
     peers = [(fitted["mlpack"], theirs), *([metric_learn(python, X, y)] if python else [])]

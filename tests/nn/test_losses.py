@@ -34,6 +34,13 @@ def test_values_and_gradients_agree_with_the_twin(name, device, seed, size, clas
     assert_close(*results, atol=1e-6, rtol=1e-6)
 
 
+@pytest.mark.parametrize("name", ["triplet all", "triplet semihard"])
+def test_triplets_of_large_classes_agree_with_the_twin(name):
+    loss, (x, labels) = CASES[name].make(), batch(size=32, classes=2, dtype=torch.float64)
+    slow = value_and_gradient(lambda x: CASES[name].twin(loss, normalize(x), labels), x)
+    assert_close(value_and_gradient(loss, x, labels), slow)
+
+
 def with_peer(name):
     loss, peer = CASES[name].make().double(), CASES[name].peer().double()
     for ours, theirs in zip(loss.parameters(), peer.parameters(), strict=True):

@@ -66,7 +66,8 @@ def _workbook(path: Path) -> Rows:
     try:
         book = CalamineWorkbook.from_path(path)
         sheets = {
-            name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False) for name in book.sheet_names
+            name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
+            for name in book.sheet_names
         }
     except CalamineError as error:
         raise ValueError(error) from error

@@ -8,11 +8,13 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from nearkin.linear.base import EstimatorError, Mahalanobis
+from nearkin.linear.closed_form import WithinClassWhitening
 from nearkin.neighbors import Array, Points, slices
 
 _ANCHORS = 256
 _BLOCK_ENTRIES = 1_000_000
-_RATE, _MOMENTUM = 0.3, 0.7
+_RATE, _MOMENTUM = 0.5, 0.7
+_START_SIZE = 1.5  # in margins: small enough that many rows begin as impostors
 
 
 class LMNN(Mahalanobis):
@@ -21,7 +23,8 @@ class LMNN(Mahalanobis):
     A row's *targets* are the `n_neighbors` nearest rows of its class, or as many as there are. The loss
     pulls them in, and with `push_weight` pushes out any row of another class that is not farther by a
     squared distance of 1. Each of `max_iter` steps takes a few hundred rows, and finds their targets
-    and impostors exactly, among all rows and under the metric so far.
+    and impostors exactly, among all rows and under the metric so far. The first metric is the plain one or
+    `WithinClassWhitening`, whichever finds better neighbours.
     """
 
     def __init__(
@@ -29,8 +32,8 @@ class LMNN(Mahalanobis):
         n_neighbors: int = 3,
         n_components: int | None = None,
         *,
-        push_weight: float = 0.5,
-        max_iter: int = 80,
+        push_weight: float = 0.2,
+        max_iter: int = 60,
         random_state: Any = 0,
     ) -> None:
         self.n_neighbors, self.n_components, self.push_weight = n_neighbors, n_components, push_weight
@@ -45,15 +48,17 @@ class LMNN(Mahalanobis):
         rank, order = self._rank(), np.argsort(codes, kind="stable")
         X, codes, rng = X[order], codes[order], check_random_state(self.random_state)
         X -= X.mean(axis=0)
-        size = np.sqrt(np.mean(X**2) * X.shape[1]) or 1.0
-        rows = (X / size).astype(np.float32)
-        L = self._descend(rows, codes, np.eye(X.shape[1], dtype=np.float32) * 4, rng)
+        starts = np.eye(X.shape[1]), WithinClassWhitening().fit(X, codes).components_
+        start = max(starts, key=lambda each: _agreement(X @ each.T, codes, self.n_neighbors))
+        start = start * _START_SIZE / (np.linalg.norm(X @ start.T) / np.sqrt(len(X)) or 1)
+        rows = (X @ start.T).astype(np.float32)
+        L = self._descend(rows, codes, np.eye(X.shape[1], dtype=np.float32), rng)
         if rank < len(L):
             projected = rows @ L.T
             L = self._descend(
                 rows, codes, np.linalg.eigh(projected.T @ projected)[1][:, : -rank - 1 : -1].T @ L, rng
             )
-        self.components_, self.n_iter_ = L.astype(np.float64) / size, self.max_iter
+        self.components_, self.n_iter_ = L @ start, self.max_iter
         return self
 
     def _descend(self, rows: Array, codes: Array, L: Array, rng: np.random.RandomState) -> Array:
@@ -66,6 +71,13 @@ class LMNN(Mahalanobis):
             velocity = _MOMENTUM * velocity + (1 - _MOMENTUM) * gradient / (np.linalg.norm(gradient) or 1)
             L = L - np.float32(_RATE * (1 - step / self.max_iter)) * velocity @ L
         return L
+
+
+def _agreement(projected: Array, codes: Array, k: int) -> float:
+    """The share of some rows' neighbours that have their class."""
+    some = slice(None, None, 1 + len(codes) // (2 * _ANCHORS))
+    rows = (projected / (np.abs(projected).max() or 1)).astype(np.float32)
+    return float(np.mean(codes[Points(rows).nearest(rows[some], k + 1)[1]] == codes[some, None]))
 
 
 def loss_and_gradient(

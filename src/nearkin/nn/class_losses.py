@@ -10,7 +10,7 @@ from torch.nn.functional import softplus
 from nearkin.errors import NearkinError
 from nearkin.nn.comparison import FAR
 from nearkin.nn.functional import logsumexp
-from nearkin.nn.inputs import check_batch, check_positive, full_precision, widen
+from nearkin.nn.inputs import check_batch, check_positive, full_precision, is_readable, widen
 
 
 class ClassLoss(nn.Module):
@@ -50,8 +50,7 @@ class ClassLoss(nn.Module):
             raise NearkinError(
                 f"This loss was made for dim {self.weight.shape[1]}, not {embeddings.shape[1]}."
             )
-        readable = labels.device.type == "cpu" and not torch.compiler.is_compiling()
-        if readable and not (labels.min() >= 0 and labels.max() < self.num_classes):
+        if is_readable(labels) and not (labels.min() >= 0 and labels.max() < self.num_classes):
             raise NearkinError(
                 f"Labels must be class numbers from 0 to {self.num_classes - 1}. Renumber them."
             )

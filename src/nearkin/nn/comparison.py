@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from nearkin.errors import NearkinError
+from nearkin.nn.inputs import full_precision, is_readable
 
 # Finite, so that 0 · FAR is 0; and small enough to be scaled in float32.
 FAR = 1e30
@@ -67,9 +68,7 @@ def compare(
     euclidean: bool,
 ) -> Comparison:
     """`labels` are those of the anchors followed by those of any further `references`."""
-    index, members = _same_label(labels, len(anchors))
-    rows = torch.arange(len(anchors), device=labels.device)[:, None]
-    is_positive = (torch.arange(index.shape[1], device=labels.device) < members[:, None]) & (index != rows)
+    index, is_positive, members = _same_label(labels, len(anchors))
     positive, negative = _Split.apply(anchors, references, index, euclidean)
     negatives = len(labels) - members
     if mined is not None:
@@ -83,17 +82,15 @@ def compare(
     return Comparison(positive, is_positive, index, negative, negatives)
 
 
-def _same_label(labels: Tensor, anchors: int) -> tuple[Tensor, Tensor]:
-    """For each anchor the references with its label, padded by repeating the last; and their number."""
-    ordered, order = labels.sort(stable=True)
-    first = torch.searchsorted(ordered, labels[:anchors])
-    members = torch.searchsorted(ordered, labels[:anchors], right=True) - first
-    # Reading the width costs a CPU nothing. It would stall a GPU and break a compiled graph, so those pad in full.
-    readable = labels.device.type == "cpu" and not torch.compiler.is_compiling()
-    width = int(members.max()) if readable else len(labels)
-    return order[
-        first[:, None] + torch.arange(width, device=labels.device).minimum(members[:, None] - 1)
-    ], members
+def _same_label(labels: Tensor, anchors: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Each anchor's references of its label, padded with itself; which are not itself; and their number."""
+    (ordered, order), own = labels.sort(stable=True), labels[:anchors, None]
+    first, last = torch.searchsorted(ordered, own), torch.searchsorted(ordered, own, right=True)
+    members, numbers = last - first, torch.arange(len(labels), device=labels.device)
+    places = first + numbers[: int(members.max()) if is_readable(labels) else len(labels)]
+    rows = numbers[:anchors, None]
+    index = torch.where(places < last, order.take(places.clamp_max(len(labels) - 1)), rows)
+    return index, index != rows, members[:, 0]
 
 
 class _Split(torch.autograd.Function):
@@ -106,10 +103,11 @@ class _Split(torch.autograd.Function):
         others = anchors if references is None else torch.cat([anchors, references])
         if euclidean:
             others = others - others.mean(0)  # the squares cancel less near the origin
-            squares = others.square().sum(1, keepdim=True)
-            ones = torch.ones_like(squares)
-            left = torch.cat([others, squares, ones], 1)[: len(anchors)]
-            matrix = (left @ torch.cat([-2 * others, ones, squares], 1).T).clamp_min_(0).sqrt_()
+            squares = (others * others).sum(1)
+            matrix = (squares[: len(anchors), None] + squares).addmm_(
+                others[: len(anchors)], others.T, alpha=-2
+            )
+            matrix.clamp_min_(0).sqrt_()
         else:
             matrix = anchors @ others.T
         gathered = matrix.gather(1, index)
@@ -125,15 +123,16 @@ class _Split(torch.autograd.Function):
         count = len(index)
         if ctx.euclidean:
             # Below this a distance is rounding noise, and dividing by it would blow the noise up.
-            noise = (others.square().sum(1).mean() * torch.finfo(others.dtype).eps).sqrt() + 1e-15
+            noise = others.norm() * (torch.finfo(others.dtype).eps / len(others)) ** 0.5 + 1e-15
             gathered, matrix = distances
             of_gathered = of_gathered / gathered.clamp_min(noise)
-            slopes = matrix.clamp_min(noise).reciprocal_().mul_(of_matrix).scatter_(1, index, 0)
+            slopes = matrix.clamp_min(noise).reciprocal_().mul_(of_matrix)  # next to nothing where it is FAR
         else:
             slopes = of_matrix.scatter(1, index, 0)
         slopes.scatter_add_(1, index, of_gathered)
-        with torch.autocast(others.device.type, enabled=False):
-            grad = torch.addmm(slopes @ others, slopes[:, :count].T, others[:count])
+        slopes[:, :count].add_(slopes[:, :count].T.clone(memory_format=torch.contiguous_format))
+        with full_precision(others):
+            grad = slopes @ others
         if ctx.euclidean:
-            grad = (slopes.sum(1) + slopes[:, :count].sum(0))[:, None] * others[:count] - grad
+            grad = (slopes.sum(1, keepdim=True) * others[:count]).sub_(grad)
         return grad, None, None, None

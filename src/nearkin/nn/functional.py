@@ -1,5 +1,6 @@
 """Losses on explicit tuples, and the reductions that the modules share."""
 
+import math
 from typing import Any, Literal
 
 import torch
@@ -58,7 +59,7 @@ class _LogSumExp(torch.autograd.Function):
     def forward(ctx: Any, values: Tensor, scale: float, dim: int) -> Tensor:
         peak = values.amax(dim, keepdim=True) if scale > 0 else values.amin(dim, keepdim=True)
         # Terms this small add nothing, and their denormal products would slow a CPU many times over.
-        terms = (values - peak).mul_(scale).clamp_min_(-50).exp_()
+        terms = (values - peak).mul_(scale / math.log(2)).clamp_min_(-72).exp2_()
         total = terms.sum(dim, keepdim=True)
         ctx.save_for_backward(terms, total)
         ctx.scale, ctx.dim = scale, dim
@@ -69,6 +70,24 @@ class _LogSumExp(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
         terms, total = ctx.saved_tensors
         return terms * (grad.unsqueeze(ctx.dim) * ctx.scale / total), None, None
+
+
+def with_slopes(value: Tensor, of: Tensor, slopes: Tensor, factor: Tensor) -> Tensor:
+    """A `value` that was worked out without autograd, with the gradient `factor · slopes` towards `of`."""
+    return _WithSlopes.apply(value, of, slopes, factor)
+
+
+class _WithSlopes(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, value: Tensor, of: Tensor, slopes: Tensor, factor: Tensor) -> Tensor:
+        ctx.save_for_backward(slopes, factor)
+        return value.clone()
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor, None, None]:
+        slopes, factor = ctx.saved_tensors
+        return None, slopes * (grad * factor), None, None
 
 
 def _reduce(losses: Tensor, reduction: Reduction) -> Tensor:

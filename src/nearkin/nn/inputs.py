@@ -1,6 +1,6 @@
 """The door of every loss."""
 
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -27,17 +27,35 @@ def check_positive(**settings: float) -> None:
             raise NearkinError(f"{name} must be above zero, not {value}.")
 
 
+def is_readable(tensor: Tensor) -> bool:
+    """Reading a value costs a CPU nothing. It would stall a GPU, and break a compiled graph."""
+    return tensor.is_cpu and not torch.compiler.is_compiling()
+
+
 def widen(vectors: Tensor, *, normalize: bool = False) -> Tensor:
     """In float32 at least: half precision cannot tell close distances apart, and its sums overflow."""
     vectors = vectors.to(torch.promote_types(vectors.dtype, torch.float32))
-    return vectors * inverse_length(vectors)[..., None] if normalize else vectors
+    return _Normalize.apply(vectors) if normalize else vectors
 
 
-def inverse_length(vectors: Tensor) -> Tensor:
-    """A zero vector has no direction. It keeps its scale, so that its gradient stays small."""
-    length = torch.linalg.vector_norm(vectors, dim=-1)
-    return 1 / torch.where(length > 0, length, 1)
+class _Normalize(torch.autograd.Function):
+    """A third of the operations that autograd would record, which is what a small batch spends its time on."""
+
+    @staticmethod
+    def forward(ctx: Any, vectors: Tensor) -> Tensor:
+        # A zero vector has no direction. It keeps its scale, so that its gradient stays small.
+        length = torch.linalg.vector_norm(vectors, dim=-1, keepdim=True)
+        unit = vectors / length.masked_fill_(length == 0, 1)
+        ctx.save_for_backward(unit, length)
+        return unit
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        unit, length = ctx.saved_tensors
+        return torch.addcmul(grad, unit, (grad * unit).sum(-1, keepdim=True), value=-1).div_(length)
 
 
 def full_precision(like: Tensor) -> AbstractContextManager[Any]:
-    return torch.autocast(like.device.type, enabled=False)
+    device = like.device.type
+    return torch.autocast(device, enabled=False) if torch.is_autocast_enabled(device) else nullcontext()

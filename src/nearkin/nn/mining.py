@@ -41,7 +41,7 @@ def choose(pairs: Comparison, mining: str, dim: int, margin: float = 0.0) -> tup
     """The reference to take as each anchor's positive, and as its negative. Unusable anchors get any."""
     d = pairs.negative
     preference = pairs.positive if mining == "hard" else torch.rand_like(pairs.positive)
-    column = torch.where(pairs.is_positive, preference, -1).argmax(1, keepdim=True)
+    column = torch.where(pairs.is_positive, preference, -1.0).argmax(1, keepdim=True)
     positives = pairs.positive_index.gather(1, column)[:, 0]
     if mining == "hard":
         return positives, d.min(1).indices

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.functional import pad, softplus
 
 from nearkin.nn.comparison import FAR, Comparison, Pairs, Triplets, as_mined, compare
-from nearkin.nn.functional import logsumexp, mean_where
+from nearkin.nn.functional import logsumexp, mean_where, with_slopes
 from nearkin.nn.inputs import check_batch, check_positive, full_precision, widen
 
 
@@ -65,10 +65,15 @@ class ContrastiveLoss(PairLoss):
         self.margin, self.squared = margin, squared
 
     def from_comparison(self, pairs: Comparison) -> Tensor:
-        pull = mean_where(pairs.positive.square() if self.squared else pairs.positive, pairs.is_positive)
-        inside = (self.margin - pairs.negative).relu_().flatten()
-        push = inside @ inside if self.squared else inside.sum()
-        return pull + push / inside.detach().sign().sum().clamp_min(1)
+        near = pairs.positive * pairs.is_positive
+        pull = (near * near if self.squared else near).sum()
+        inside = (self.margin - pairs.negative.detach()).relu_()
+        counted = inside.sign()
+        share, slopes = counted.sum().clamp_min_(1).reciprocal_(), inside if self.squared else counted
+        push = with_slopes(
+            share * (inside.flatten() @ slopes.flatten()), pairs.negative, slopes, share * -(1 + self.squared)
+        )
+        return pull / pairs.is_positive.sum().clamp_min_(1) + push
 
 
 class NTXentLoss(PairLoss):

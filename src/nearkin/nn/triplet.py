@@ -4,9 +4,11 @@ import torch
 from torch import Tensor
 
 from nearkin.nn.comparison import FAR, Comparison, Pairs, Triplets, compare
-from nearkin.nn.functional import mean_where, triplet_loss
+from nearkin.nn.functional import with_slopes
 from nearkin.nn.mining import MINING, check_mining, choose
 from nearkin.nn.pair_losses import PairLoss
+
+_FEW_LIMITS = 12
 
 
 class TripletLoss(PairLoss):
@@ -38,38 +40,57 @@ class TripletLoss(PairLoss):
             return super().from_batch(anchors, others, labels, mined)
         rows = anchors if others is None else torch.cat([anchors, others])
         if isinstance(mined, Triplets):
-            losses = triplet_loss(*(rows[index] for index in mined), self.margin, "none")  # type: ignore[call-arg]
-            considered = torch.ones_like(losses, dtype=torch.bool)
+            gaps = rows[torch.stack(mined[1:])] - rows[mined.anchors]
+            considered = torch.ones_like(mined.anchors, dtype=torch.bool, device=rows.device)
         else:
             pairs = compare(anchors.detach(), others, labels, mined, euclidean=True)
-            p, n = (rows.index_select(0, index) for index in choose(pairs, self.mining, anchors.shape[1]))
-            losses, considered = triplet_loss(anchors, p, n, self.margin, "none"), pairs.usable
-        active = considered & (losses != 0)
-        self.active = active.sum() / considered.sum().clamp_min(1)
-        return mean_where(losses, active)
+            chosen = torch.cat(choose(pairs, self.mining, anchors.shape[1]))
+            gaps, considered = rows.index_select(0, chosen).unflatten(0, (2, -1)) - anchors, pairs.usable
+        distances = torch.linalg.vector_norm(gaps.detach(), dim=2)  # to the positives, then to the negatives
+        losses = (distances[0] - distances[1]).add_(self.margin).relu_().mul_(considered)
+        counted = losses.sign()
+        active = counted.sum()
+        self.active, share = active / considered.sum().clamp_min_(1), active.clamp_min(1).reciprocal_()
+        factors = torch.stack([counted, -counted]).mul_(share).div_(distances.clamp_min_(1e-12))
+        return with_slopes(losses.sum() * share, gaps, gaps.detach(), factors[:, :, None])
 
     def from_comparison(self, pairs: Comparison) -> Tensor:
         # Summed over the active triplets, the loss is linear in the distances. So it is enough to
         # count how many active triplets each distance takes part in.
         positive, order = torch.where(pairs.is_positive, pairs.positive.detach(), -FAR).sort(1)
+        positive, order = positive[:, 1:], order[:, 1:]  # no anchor is its own positive
         negative = pairs.negative.detach()
         limits = positive + self.margin
-        of_positive, of_negative = _count_below(negative, limits)
+        of_negative = torch.zeros_like(negative)
+        of_positive = _count_below(negative, limits, of_negative, 1)
         if self.mining == "semihard":
-            hard = _count_below(negative, positive.nextafter(limits).minimum(limits))
-            of_positive, of_negative = of_positive.sub_(hard[0]), of_negative.sub_(hard[1])
-        pull = (of_positive * (pairs.positive.gather(1, order) + self.margin)).sum(1)
-        push = (of_negative * pairs.negative).sum(1)
+            of_positive -= _count_below(negative, positive.nextafter(limits).minimum(limits), of_negative, -1)
         active = of_positive.sum()
         self.active = active / (pairs.is_positive.sum(1) * pairs.negatives).sum().clamp_min(1)
-        return (pull - push).sum() / active.clamp_min(1)
+        share = 1 / active.clamp_min(1)
+        pull = (of_positive * (pairs.positive.gather(1, order) + self.margin)).sum()
+        push = with_slopes(
+            torch.linalg.vecdot(of_negative, negative).sum() * share, pairs.negative, of_negative, share
+        )
+        return pull * share - push
 
 
-def _count_below(values: Tensor, limits: Tensor) -> tuple[Tensor, Tensor]:
-    """Row by row: how many values lie below each of the sorted limits, and how many limits above each value."""
+def _count_below(values: Tensor, limits: Tensor, tally: Tensor, sign: int) -> Tensor:
+    """Row by row, how many values lie below each of the sorted limits.
+
+    For each value, `sign` times the number of limits above it is added to `tally`.
+    """
     width = limits.shape[1]
+    if width <= _FEW_LIMITS:  # passes over whole rows beat a search for each value
+        below, counts = torch.empty_like(values), torch.empty_like(limits)
+        for column in range(width):
+            torch.sub(limits[:, column, None], values, out=below).relu_().sign_()
+            counts[:, column] = below.sum(1)
+            tally.add_(below, alpha=sign)
+        return counts
     passed = torch.searchsorted(limits, values, right=True)
     between = values.new_zeros(len(values), width + 1).scatter_add_(
         1, passed, values.new_ones(()).expand_as(values)
     )
-    return between[:, :width].cumsum(1), passed.to(values.dtype).neg_().add_(width)
+    tally.add_(passed.neg_().add_(width), alpha=sign)
+    return between[:, :width].cumsum(1)

@@ -57,7 +57,11 @@ def write(path: Path, findings: Findings) -> None:
 
 def percent(rate: float) -> str:
     """With enough digits that a small rate never reads as zero."""
-    return f"{rate:.1%}" if rate >= 0.01 or rate == 0 else np.format_float_positional(100 * rate, 2, fractional=False, trim="-") + "%"
+    return (
+        f"{rate:.1%}"
+        if rate >= 0.01 or rate == 0
+        else np.format_float_positional(100 * rate, 2, fractional=False, trim="-") + "%"
+    )
 
 
 def _charts(findings: Findings) -> dict[str, Any]:
