@@ -8,9 +8,7 @@ from pathlib import Path
 
 
 def parser(description: str, *, needs_data: bool = True) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        description=description, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     help = (
         "the folder of data sets that docs/benchmarks.md describes"
         if needs_data

@@ -11,9 +11,7 @@ RETRIEVAL = ("precision_at_1", "r_precision", "mean_average_precision_at_r")
 
 def compare(items, each):
     rng, labels = np.random.default_rng(0), np.arange(items) // each
-    vectors = (rng.normal(size=(labels[-1] + 1, 128))[labels] + 1.5 * rng.normal(size=(items, 128))).astype(
-        "f4"
-    )
+    vectors = (rng.normal(size=(labels[-1] + 1, 128))[labels] + 1.5 * rng.normal(size=(items, 128))).astype("f4")
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
     peer, results = AccuracyCalculator(RETRIEVAL, k="max_bin_count"), {}
     a, b = race(

@@ -58,9 +58,7 @@ def compare(name, rows, labels, python, rounds):
     fitted = {}
     ours, theirs = race(
         lambda: fitted.update(ours=LMNN(3).fit(X, y).components_),
-        lambda: fitted.update(
-            mlpack=mlpack.lmnn(input_=X.copy(), labels=y.copy(), k=3, seed=1, **MLPACK)["output"]
-        ),
+        lambda: fitted.update(mlpack=mlpack.lmnn(input_=X.copy(), labels=y.copy(), k=3, seed=1, **MLPACK)["output"]),
         rounds=rounds,
     )
     peers = [(fitted["mlpack"], theirs), *([metric_learn(python, X, y)] if python else [])]
@@ -79,9 +77,8 @@ if __name__ == "__main__":
     arguments.add_argument("--only", default="", help="run the data sets whose name contains this")
     arguments.add_argument("--rounds", type=int, default=3)
     options = arguments.parse_args()
-    print(
-        f"The first fit, which compiles or loads the compiled code: {seconds(lambda: LMNN().fit(np.eye(4), [0, 0, 1, 1])):.1f} s"
-    )
+    first = seconds(lambda: LMNN().fit(np.eye(4), [0, 0, 1, 1]))
+    print(f"The first fit, which compiles or loads the compiled code: {first:.1f} s")
     row("data", "plain", "nearkin", "mlpack", "metric-learn")
     for name, rows, labels, small in data_sets(options.data):
         if options.only in name:

@@ -30,9 +30,7 @@ class Population:
         self.owner, self.codes = codes[enrolled[:, 0]], codes
         self.spreads = np.array([pdist(vectors[own]).mean() if k > 1 else 0 for own in enrolled])
         scores = (
-            root(Points(vectors[enrolled.ravel()]).squared_distances(vectors))
-            .reshape(len(codes), -1, k)
-            .mean(axis=2)
+            root(Points(vectors[enrolled.ravel()]).squared_distances(vectors)).reshape(len(codes), -1, k).mean(axis=2)
         )
         scores[enrolled, np.arange(len(enrolled))[:, None]] = np.nan
         self.probe_weight, self.owner_weight = 1 / items[codes], 1 / np.bincount(self.owner)[self.owner]
@@ -73,9 +71,7 @@ def far_promises(name, vectors, codes, settings, splits):
             results.append([populations[0].measure(tested, np.full(len(codes), quantile), far)])
             for each in populations:
                 spreads, which = np.unique(each.spreads, return_inverse=True)
-                limits = np.array(
-                    [calibration.threshold(far, templates=each.k, spread=spread) for spread in spreads]
-                )
+                limits = np.array([calibration.threshold(far, templates=each.k, spread=spread) for spread in spreads])
                 results[-1].append(each.measure(tested, limits[which], far))
         rates, costs = np.array(results).T
         row(
@@ -94,9 +90,7 @@ def fpir_promises(name, vectors, codes, n, sizes, splits):
         rng = np.random.default_rng(seed)
         rank, place = rng.permutation(count)[codes], places(codes, rng)
         calibrating = (rank < n) & (place < 10)
-        model = nearkin.Model.for_vectors(vectors.shape[1]).calibrate(
-            (vectors[calibrating], codes[calibrating])
-        )
+        model = nearkin.Model.for_vectors(vectors.shape[1]).calibrate((vectors[calibrating], codes[calibrating]))
         with tempfile.TemporaryDirectory() as folder, nearkin.Gallery(folder, model) as gallery:
             for before, size in zip([0, *sizes], sizes, strict=False):
                 new = (rank >= n + before) & (rank < n + size) & (place == 0)
@@ -114,8 +108,7 @@ def fpir_promises(name, vectors, codes, n, sizes, splits):
                 if probes.any():
                     distances, found = points.nearest(vectors[probes], 1)
                     right = np.mean(
-                        (distances[:, 0] <= answer.threshold)
-                        & (codes[templates][found[:, 0]] == codes[probes])
+                        (distances[:, 0] <= answer.threshold) & (codes[templates][found[:, 0]] == codes[probes])
                     )
                 results[size].append((answer.fpir, named.mean(), right))
     for size, runs in results.items():

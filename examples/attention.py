@@ -5,9 +5,7 @@ import torch
 from nearkin import nn
 
 
-def attend(
-    queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor
-) -> tuple[torch.Tensor, torch.Tensor]:
+def attend(queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     """softmax(QKᵀ / √d) · V, and the weights."""
     weights = (nn.similarities(queries, keys) / keys.shape[1] ** 0.5).softmax(dim=1)
     return weights @ values, weights

@@ -15,10 +15,7 @@ def contrastive(a: torch.Tensor, p: torch.Tensor, n: torch.Tensor) -> torch.Tens
 
 
 def main() -> dict[str, nearkin.metrics.Evaluation]:
-    return {
-        loss.__name__: describe(loss.__name__, fit(loss, "random", seed=0)[0])
-        for loss in (triplet, contrastive)
-    }
+    return {loss.__name__: describe(loss.__name__, fit(loss, "random", seed=0)[0]) for loss in (triplet, contrastive)}
 
 
 if __name__ == "__main__":

@@ -37,11 +37,7 @@ def test_the_threshold_follows_the_rule(seed):
 def true_far(calibration, far, vectors, each, templates):
     """Enrol `templates` items of every identity, and probe with the last item of all the others."""
     own = vectors.reshape(-1, each, vectors.shape[1])
-    scores = (
-        cdist(own[:, -1], own[:, :templates].reshape(-1, vectors.shape[1]))
-        .reshape(len(own), len(own), -1)
-        .mean(2)
-    )
+    scores = cdist(own[:, -1], own[:, :templates].reshape(-1, vectors.shape[1])).reshape(len(own), len(own), -1).mean(2)
     spreads = [pdist(group[:templates]).mean() if templates > 1 else 0 for group in own]
     limits = [calibration.threshold(far, templates=templates, spread=spread) for spread in spreads]
     return (scores <= limits)[~np.eye(len(own), dtype=bool)].mean()

@@ -68,9 +68,7 @@ def test_forgetting_is_all_or_none_and_leaves_no_trace(gallery):
     assert gallery.forget("Quentin") == 1
     stored = b"".join(file.read_bytes() for file in gallery.path.iterdir())
     assert MODEL.embed(VECTORS[0]).tobytes() in stored
-    assert not any(
-        trace in stored for trace in (b"Quentin", b"row-seventeen", MODEL.embed(VECTORS[20]).tobytes())
-    )
+    assert not any(trace in stored for trace in (b"Quentin", b"row-seventeen", MODEL.embed(VECTORS[20]).tobytes()))
 
 
 def test_a_gallery_outlives_its_model_and_its_files(model_folder, new_writers, tmp_path):
@@ -184,17 +182,14 @@ class TwoHandles(RuleBasedStateMachine):
     @invariant()
     def agree(self):
         distances = {
-            name: np.linalg.norm(VECTORS[[*rows]] - VECTORS[0], axis=1)
-            for name, rows in self.expected.items()
+            name: np.linalg.norm(VECTORS[[*rows]] - VECTORS[0], axis=1) for name, rows in self.expected.items()
         }
         for gallery in self.handles:
             assert gallery.search(VECTORS[0], 5).distances[0] == pytest.approx(
                 sorted(d for own in distances.values() for d in own)[:5], abs=1e-5
             )
             candidates = {each.identity: each.distance for each in gallery.identify(VECTORS[0]).candidates}
-            assert candidates == pytest.approx(
-                {name: own.mean() for name, own in distances.items()}, abs=1e-5
-            )
+            assert candidates == pytest.approx({name: own.mean() for name, own in distances.items()}, abs=1e-5)
 
     def teardown(self):
         for gallery in self.handles:

@@ -22,13 +22,9 @@ def test_fpir_holds_as_the_gallery_grows(tmp_path, size):
             named += map(bool, results)
             stated.append(results[0].fpir)
             right += [
-                gallery.identify(vectors[row]).identity == str(labels[row])
-                for row in range(1, min(2 * size, 60), 2)
+                gallery.identify(vectors[row]).identity == str(labels[row]) for row in range(1, min(2 * size, 60), 2)
             ]
-            assert (
-                results[0].threshold
-                <= gallery.verify(results[0].candidates[0].identity, vectors[0]).threshold
-            )
+            assert results[0].threshold <= gallery.verify(results[0].candidates[0].identity, vectors[0]).threshold
     assert stated == pytest.approx([max(0.01, min(size * MODEL.calibration.floor, 6 / size))] * 6)
     assert np.mean(named) <= stated[0]
     assert np.mean(right) > 0.9

@@ -107,9 +107,7 @@ def test_the_unit_and_the_origin_do_not_matter(learner, factor):
 def test_whitening_makes_the_classes_round():
     X, y = stripes()
     z = WithinClassWhitening(shrinkage=0).fit_transform(X @ np.tri(3), y)
-    assert np.mean([np.cov(z[y == each].T) for each in range(4)], axis=0) == pytest.approx(
-        np.eye(3), abs=1e-9
-    )
+    assert np.mean([np.cov(z[y == each].T) for each in range(4)], axis=0) == pytest.approx(np.eye(3), abs=1e-9)
 
 
 def test_kissme_from_pairs_is_the_papers_formula():
@@ -119,9 +117,7 @@ def test_kissme_from_pairs_is_the_papers_formula():
     b = a + rng.normal(size=(400, 3)) @ np.tri(3) * np.where(same[:, None], 0.1, 2)
     alike, unlike = (np.linalg.inv((a - b)[side].T @ (a - b)[side] / side.sum()) for side in (same, ~same))
     for judgements in (same, np.where(same, 1, -1)):
-        assert KISSME(shrinkage=0).fit_pairs(a, b, judgements).get_mahalanobis_matrix() == pytest.approx(
-            alike - unlike
-        )
+        assert KISSME(shrinkage=0).fit_pairs(a, b, judgements).get_mahalanobis_matrix() == pytest.approx(alike - unlike)
     with pytest.raises(NearkinError, match="both"):
         KISSME().fit_pairs(a, b, np.ones(400))
 

@@ -40,9 +40,7 @@ def check(result, distances, same, counted):
     assert result.auc == pytest.approx(roc_auc_score(truth, scores), abs=1e-4)
     assert result.eer == pytest.approx(np.interp(0, far - (1 - tar), far), abs=2e-3)
     assert result.tar_at_far(0.1) == pytest.approx(tar[far <= 0.1].max(), abs=2e-3)
-    assert (result.within, result.between) == pytest.approx(
-        (-scores[truth].mean(), -scores[~truth].mean()), 1e-4
-    )
+    assert (result.within, result.between) == pytest.approx((-scores[truth].mean(), -scores[~truth].mean()), 1e-4)
     assert result.left_out == (~(same & counted).any(axis=1)).sum()
     assert result.sampling_error == 0
 

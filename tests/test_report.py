@@ -32,19 +32,14 @@ def test_the_training_report_is_complete_and_offline(model_folder):
     ):
         assert words in page
     assert "overlaps" not in page
-    links = [
-        value for _, each in tags(page) for name, value in each.items() if name.endswith(("src", "href"))
-    ]
+    links = [value for _, each in tags(page) for name, value in each.items() if name.endswith(("src", "href"))]
     assert sum(link.startswith("data:image") for link in links) >= 32
     assert all(link.startswith(("data:", "#")) for link in links)
 
 
 def test_overlap_with_training_is_said(model, training_folder, new_writers, tmp_path, caplog):
     assert nearkin.evaluate(model, new_writers).overlap == 0
-    assert (
-        nearkin.evaluate(model, training_folder, report=tmp_path / "r.html").overlap
-        == model.training["items"]
-    )
+    assert nearkin.evaluate(model, training_folder, report=tmp_path / "r.html").overlap == model.training["items"]
     assert "overlaps the training data" in caplog.text
     assert "overlaps the training data" in (tmp_path / "r.html").read_text()
 
@@ -62,9 +57,7 @@ def test_the_verdict_is_what_compare_would_do(tmp_path):
     model, (vectors, labels) = vector_model(), clusters(15, 3, noise=0.8)
     result = nearkin.evaluate(model, (vectors, labels), report=tmp_path / "r.html")
     pairs = [
-        (labels[a] == labels[b], model.compare(vectors[a], vectors[b]).accepted)
-        for a in range(45)
-        for b in range(a)
+        (labels[a] == labels[b], model.compare(vectors[a], vectors[b]).accepted) for a in range(45) for b in range(a)
     ]
     assert result.measured_far == pytest.approx(np.mean([accepted for same, accepted in pairs if not same]))
     assert result.measured_frr == pytest.approx(np.mean([not accepted for same, accepted in pairs if same]))

@@ -88,6 +88,8 @@ IDS = {
     "shuffled": RNG.permutation(100),
     "Ticket No.": RNG.choice(10**6, 100, replace=False),
     "card": RNG.integers(10**9, 10**10, 100),
+    "member": np.arange(100) % 20 * 31,
+    "nickname": [f"no {number % 20}" for number in range(100)],
     "token": [f"x{number:x}" for number in range(100)],
 }
 FEATURES = {
@@ -101,7 +103,7 @@ FEATURES = {
 
 
 def test_an_id_or_a_row_number_never_becomes_a_feature(caplog):
-    kind = Table.fitted(pd.DataFrame(IDS | FEATURES | {"same": 1}))
+    kind = Table.fitted(pd.DataFrame(IDS | FEATURES | {"same": 1}), np.arange(100) % 20)
     assert [column["name"] for column in kind.columns] == list(FEATURES)
     assert ["categories" in column for column in kind.columns] == [name == "size" for name in FEATURES]
     assert all(name in caplog.text for name in IDS)
@@ -113,14 +115,10 @@ def test_rows_are_items_on_the_command_line(folder, tmp_path, cli, monkeypatch):
     rows[::2].to_csv("known.csv")
     rows[1::2].drop(columns="part").to_csv("probes.csv")
     rows[1:2].to_csv("one.csv")
-    assert (
-        cli("enroll", "g", "--from", "known.csv", "--label", "part", "--model", folder / "model").status == 0
-    )
+    assert cli("enroll", "g", "--from", "known.csv", "--label", "part", "--model", folder / "model").status == 0
     assert [cli("verify", "g", name, "one.csv").status for name in ("part 200", "part 201")] == [0, 1]
     assert "not 3" in cli("verify", "g", "part 200", "probes.csv").err
-    assert cli("search", "g", "probes.csv", "-k", 1, "--json").json["identities"] == [
-        [name] for name in rows.part[::2]
-    ]
+    assert cli("search", "g", "probes.csv", "-k", 1, "--json").json["identities"] == [[name] for name in rows.part[::2]]
     assert "probes.csv row 3: identified as part 201" in cli("identify", "g", "probes.csv").out
     assert cli("embed", folder / "model", "probes.csv", "-o", "v.npy", "--json").json["items"] == 3
     assert cli("enroll", "g", "part 200", "one.csv", "--json").json["added"] == 1
@@ -137,9 +135,7 @@ print(*nearkin.train({str(folder / "rows.csv")!r}, {str(tmp_path / "m")!r}).trai
 
 
 def test_a_loss_forces_a_network_and_dim_reaches_every_candidate(tmp_path):
-    assert list(nearkin.train(parts(), tmp_path / "a", steps=5, loss="triplet").training["tried"]) == [
-        "network"
-    ]
+    assert list(nearkin.train(parts(), tmp_path / "a", steps=5, loss="triplet").training["tried"]) == ["network"]
     model = nearkin.train(parts(), tmp_path / "b", steps=5, dim=2, split="sample")
     assert (model.embed(parts()).shape, model.calibration.split) == ((360, 2), "sample")
 

@@ -32,13 +32,9 @@ def reference(small, tmp_path_factory):
 
 def test_training_learns_what_carries_over_to_new_identities(model, model_folder, new_writers):
     dataset = read(new_writers)
-    pixels = nearkin.metrics.evaluate(
-        model.kind.inputs(dataset.items).reshape(len(dataset), -1), dataset.labels
-    )
+    pixels = nearkin.metrics.evaluate(model.kind.inputs(dataset.items).reshape(len(dataset), -1), dataset.labels)
     assert nearkin.evaluate(model, new_writers).map_at_r > max(0.9, pixels.map_at_r + 0.2)
-    assert model.training["best_score"] == pytest.approx(
-        max(score for _, score in model.training["scores"]), abs=1e-4
-    )
+    assert model.training["best_score"] == pytest.approx(max(score for _, score in model.training["scores"]), abs=1e-4)
     assert sorted(each.name for each in model_folder.parent.iterdir()) == ["model", "model.report.html"]
 
 
@@ -49,9 +45,7 @@ def test_steps_with_a_seed_repeat_exactly_and_leave_torchs_generator_alone(small
     assert nearkin.train(small, tmp_path / "m", steps=16, seed=4).fingerprint != reference.fingerprint
 
 
-def test_ctrl_c_saves_the_best_so_far_and_resume_ends_where_one_run_would(
-    small, reference, tmp_path, monkeypatch
-):
+def test_ctrl_c_saves_the_best_so_far_and_resume_ends_where_one_run_would(small, reference, tmp_path, monkeypatch):
     def interrupted(self, step, original=Batches.__getitem__):
         if step == 9:
             signal.raise_signal(signal.SIGINT)
@@ -68,10 +62,7 @@ def test_ctrl_c_saves_the_best_so_far_and_resume_ends_where_one_run_would(
     )
     with pytest.raises(NearkinError, match="other data or settings"):
         nearkin.train(small, tmp_path / "m", steps=16, seed=4, resume=True)
-    assert (
-        nearkin.train(small, tmp_path / "m", steps=16, seed=3, resume=True).fingerprint
-        == reference.fingerprint
-    )
+    assert nearkin.train(small, tmp_path / "m", steps=16, seed=3, resume=True).fingerprint == reference.fingerprint
     assert not (tmp_path / "m.checkpoint").exists()
     with pytest.raises(NearkinError, match="is finished"):
         nearkin.train(small, tmp_path / "m", steps=16, seed=3, resume=True)
@@ -79,9 +70,7 @@ def test_ctrl_c_saves_the_best_so_far_and_resume_ends_where_one_run_would(
 
 def test_resume_goes_on_after_a_kill(small, tmp_path, cli):
     command = ["train", str(small), "-o", str(tmp_path / "m"), "--steps", "64"]
-    with subprocess.Popen(
-        [sys.executable, "-m", "nearkin", *command], stderr=subprocess.PIPE, text=True
-    ) as run:
+    with subprocess.Popen([sys.executable, "-m", "nearkin", *command], stderr=subprocess.PIPE, text=True) as run:
         next(line for line in run.stderr if line.startswith("Step 16"))
         run.kill()
     assert not (tmp_path / "m").exists()

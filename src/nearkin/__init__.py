@@ -34,7 +34,7 @@ __all__ = [
     "train",
 ]
 
-_PACKAGES = {"linear", "metrics", "nn"}
+_PACKAGES = {"data", "kinds", "linear", "metrics", "nn"}
 _HOMES = {
     "Decision": "model",
     "Gallery": "gallery",

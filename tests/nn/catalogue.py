@@ -44,22 +44,16 @@ CASES = {
     "triplet random": triplet("random"),
     "triplet distance-weighted": triplet("distance-weighted"),
     "contrastive": Case(nn.ContrastiveLoss, twins.contrastive),
-    "contrastive unsquared": Case(
-        lambda **o: nn.ContrastiveLoss(squared=False, **o), None, pml.ContrastiveLoss
-    ),
+    "contrastive unsquared": Case(lambda **o: nn.ContrastiveLoss(squared=False, **o), None, pml.ContrastiveLoss),
     "nt-xent": Case(nn.NTXentLoss, twins.nt_xent, pml.NTXentLoss),
     "supcon": Case(nn.SupConLoss, twins.supcon, pml.SupConLoss),
     "multi-similarity": Case(nn.MultiSimilarityLoss, twins.multi_similarity, pml.MultiSimilarityLoss),
     "circle": Case(nn.CircleLoss, twins.circle, pml.CircleLoss),
     "lifted": Case(nn.LiftedStructureLoss, twins.lifted, pml.LiftedStructureLoss),
     "arcface": with_classes(nn.ArcFaceLoss, twins.arcface, pml.ArcFaceLoss),
-    "arcface sub-centres": with_classes(
-        nn.ArcFaceLoss, twins.arcface, pml.SubCenterArcFaceLoss, sub_centers=3
-    ),
+    "arcface sub-centres": with_classes(nn.ArcFaceLoss, twins.arcface, pml.SubCenterArcFaceLoss, sub_centers=3),
     "cosface": with_classes(nn.CosFaceLoss, twins.cosface, pml.CosFaceLoss),
-    "normalized softmax": with_classes(
-        nn.NormalizedSoftmaxLoss, twins.normalized_softmax, pml.NormalizedSoftmaxLoss
-    ),
+    "normalized softmax": with_classes(nn.NormalizedSoftmaxLoss, twins.normalized_softmax, pml.NormalizedSoftmaxLoss),
     "proxy anchor": with_classes(nn.ProxyAnchorLoss, twins.proxy_anchor, pml.ProxyAnchorLoss),
     "proxy nca": with_classes(nn.ProxyNCALoss, twins.proxy_nca, pml.ProxyNCALoss),
 }

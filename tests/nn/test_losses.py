@@ -54,9 +54,7 @@ def test_values_and_gradients_agree_with_pytorch_metric_learning(name, seed):
     x, labels = batch(seed, dtype=torch.float64)
     loss, peer = with_peer(name)
     mined = CASES[name].miner and CASES[name].miner()(x, labels)
-    assert_close(
-        value_and_gradient(loss, x, labels), value_and_gradient(peer, x, labels, mined), atol=1e-5, rtol=1e-5
-    )
+    assert_close(value_and_gradient(loss, x, labels), value_and_gradient(peer, x, labels, mined), atol=1e-5, rtol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -108,9 +106,7 @@ def test_an_awkward_batch_stays_finite_and_tame(name, awkward, normalized, devic
 @pytest.mark.parametrize("sign", [1, -1])
 def test_an_embedding_equal_or_opposite_to_its_class_weight(name, sign):
     loss = CASES[name].make()
-    _, gradient = value_and_gradient(
-        loss, sign * loss.weight[:: loss.sub_centers], torch.arange(loss.num_classes)
-    )
+    _, gradient = value_and_gradient(loss, sign * loss.weight[:: loss.sub_centers], torch.arange(loss.num_classes))
     assert max(gradient.abs().max(), loss.weight.grad.abs().max()) < 1e3
 
 

@@ -33,9 +33,7 @@ def test_epochs_differ_and_repeat_with_the_seed():
 def test_look_alikes_are_drawn_together():
     labels = np.arange(1280) // 4
     groups = labels // 16
-    assert (
-        max(len(set(groups[batch])) for batch in nn.PKSampler(labels, 16, 4, groups=groups, together=8)) <= 2
-    )
+    assert max(len(set(groups[batch])) for batch in nn.PKSampler(labels, 16, 4, groups=groups, together=8)) <= 2
 
 
 def test_one_identity_is_an_error():

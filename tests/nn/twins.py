@@ -44,11 +44,7 @@ def contrastive(loss, x, labels):
 def nt_xent(loss, x, labels):
     e = (x @ x.T / loss.temperature).exp()
     return mean(
-        [
-            -(e[a, p] / (e[a, p] + e[a, n].sum())).log()
-            for a, positives, n in anchors(labels)
-            for p in positives
-        ],
+        [-(e[a, p] / (e[a, p] + e[a, n].sum())).log() for a, positives, n in anchors(labels) for p in positives],
         x,
     )
 
@@ -126,7 +122,5 @@ def proxy_nca(loss, x, labels):
 def proxy_anchor(loss, x, labels):
     s = cosines(loss, x)
     pull = [(-loss.alpha * (s[labels == c, c] - loss.margin)).exp().sum().log1p() for c in labels.unique()]
-    push = [
-        (loss.alpha * (s[labels != c, c] + loss.margin)).exp().sum().log1p() for c in range(loss.num_classes)
-    ]
+    push = [(loss.alpha * (s[labels != c, c] + loss.margin)).exp().sum().log1p() for c in range(loss.num_classes)]
     return mean(pull, x) + mean(push, x)

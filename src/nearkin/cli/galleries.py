@@ -32,12 +32,8 @@ def enroll(
     identity: Annotated[str | None, Argument(metavar="[IDENTITY]")] = None,
     items: Annotated[list[Path] | None, Argument(metavar="[ITEM...]")] = None,
     data: From = None,
-    model: Annotated[
-        Path | None, Option("--model", metavar="MODEL", help="Needed only to create the gallery.")
-    ] = None,
-    meta: Annotated[
-        list[str] | None, Option(metavar="KEY=VALUE", help="Metadata to keep with the items.")
-    ] = None,
+    model: Annotated[Path | None, Option("--model", metavar="MODEL", help="Needed only to create the gallery.")] = None,
+    meta: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="Metadata to keep with the items.")] = None,
     replace: Annotated[bool, Option("--replace", help="Erase the identities' earlier templates.")] = False,
     depth: Depth = None,
     label: Label = None,
@@ -77,9 +73,7 @@ def verify(
 def identify(
     path: GalleryPath,
     items: Items,
-    fpir: Annotated[
-        float | None, Option(help="The chance of naming somebody for a stranger that you allow.")
-    ] = None,
+    fpir: Annotated[float | None, Option(help="The chance of naming somebody for a stranger that you allow.")] = None,
     threshold: Threshold = None,
     as_json: Json = False,
 ) -> None:
@@ -89,10 +83,7 @@ def identify(
         results = [gallery.identify(probe, fpir=fpir, threshold=threshold) for probe in probes]
     lines = (
         f"{item}: {f'identified as {each.identity}' if each else 'unknown'}: "
-        + (
-            listing({"distance": each.distance, "threshold": each.threshold, "fpir": each.fpir})
-            or "nobody is enrolled"
-        )
+        + (listing({"distance": each.distance, "threshold": each.threshold, "fpir": each.fpir}) or "nobody is enrolled")
         for item, each in zip(names, results, strict=True)
     )
     show(results[0] if len(results) == 1 else results, lines, as_json, refused=not all(results))
@@ -110,9 +101,7 @@ def search(
         probes, names = _probes(gallery, items)
         found = gallery.search(probes, k)
     lines = []
-    for item, *columns in zip(
-        names, found.distances, found.identities, found.names, found.metadata, strict=True
-    ):
+    for item, *columns in zip(names, found.distances, found.identities, found.names, found.metadata, strict=True):
         lines.append(f"{item}:")
         for distance, identity, name, metadata in zip(*columns, strict=True):
             lines.append(f"  {distance:.4f}  {identity}  {name or ''}  {listing(metadata)}".rstrip())

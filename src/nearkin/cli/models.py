@@ -23,6 +23,7 @@ from nearkin.cli.options import (
     dataset,
 )
 from nearkin.cli.output import doubles_advice, listing, outline, say, show, show_decision
+from nearkin.files import beside
 
 app = typer.Typer()
 
@@ -44,9 +45,7 @@ def train(
         str | None, Option(help="What the items are: drawing or table. Told from the data if left out.")
     ] = None,
     minutes: Annotated[float | None, Option(help="The time for the whole command.  [default: 5]")] = None,
-    steps: Annotated[
-        int | None, Option(help="Instead of minutes. With the same seed it repeats exactly.")
-    ] = None,
+    steps: Annotated[int | None, Option(help="Instead of minutes. With the same seed it repeats exactly.")] = None,
     split: Split = "identity",
     loss: Annotated[
         str | None, Option(help="Such as triplet, contrastive or arcface.  [default: multi-similarity]")
@@ -64,10 +63,10 @@ def train(
 ) -> None:
     """Learn a model from labelled items, calibrate it, and write a report."""
     model = nearkin.train(
-        dataset(data, depth, label, item), out, kind=kind, minutes=minutes, steps=steps, split=split, loss=loss, mining=mining,
-        margin=margin, dim=dim, far=far, seed=seed, resume=resume,
+        dataset(data, depth, label, item), out, kind=kind, minutes=minutes, steps=steps, split=split, loss=loss,
+        mining=mining, margin=margin, dim=dim, far=far, seed=seed, resume=resume,
     )  # fmt: skip
-    show(model.info(), [f"Wrote {out}.", _promise(model)], as_json)
+    show(model.info(), [f"Wrote {out}, and beside it {beside(out, 'report.html').name}.", _promise(model)], as_json)
 
 
 @app.command("import")
@@ -125,9 +124,7 @@ def evaluate(
 ) -> None:
     """Measure retrieval and error rates on labelled items."""
     loaded, references = nearkin.load(model), gallery and dataset(gallery, depth, label, item)
-    figures = nearkin.evaluate(
-        loaded, dataset(data, depth, label, item), gallery=references, report=report
-    ).to_dict()
+    figures = nearkin.evaluate(loaded, dataset(data, depth, label, item), gallery=references, report=report).to_dict()
     show(figures, outline(figures), as_json)
 
 

@@ -22,29 +22,17 @@ Items = Annotated[list[Path], Argument(metavar="ITEM...", help="Images, or table
 Out = Annotated[Path, Option("--out", "-o", metavar="MODEL", help="The model folder to write.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
 Depth = Annotated[int | None, Option(help="Cut the identities of nested folders after this many parts.")]
-Label = Annotated[
-    str | None, Option(metavar="COLUMN", help="The column of a table that holds the identities.")
-]
-Paths = Annotated[
-    str | None, Option("--item", metavar="COLUMN", help="The column of a table that holds the paths.")
-]
-Far = Annotated[
-    float | None, Option(help="The chance of accepting an impostor that you allow, such as 0.001.")
-]
-Threshold = Annotated[
-    float | None, Option(help="Your own largest distance to accept. It states no error rate.")
-]
+Label = Annotated[str | None, Option(metavar="COLUMN", help="The column of a table that holds the identities.")]
+Paths = Annotated[str | None, Option("--item", metavar="COLUMN", help="The column of a table that holds the paths.")]
+Far = Annotated[float | None, Option(help="The chance of accepting an impostor that you allow, such as 0.001.")]
+Threshold = Annotated[float | None, Option(help="Your own largest distance to accept. It states no error rate.")]
 Split = Annotated[
     str,
-    Option(
-        metavar="identity|sample", help="Whether new items will be of new identities or of the known ones."
-    ),
+    Option(metavar="identity|sample", help="Whether new items will be of new identities or of the known ones."),
 ]
 
 
-def dataset(
-    path: Path, depth: int | None, label: str | None, item: str | None, *, labelled: bool = True
-) -> "Dataset":
+def dataset(path: Path, depth: int | None, label: str | None, item: str | None, *, labelled: bool = True) -> "Dataset":
     from nearkin.data import read
 
     return read(path, depth=depth, label=label, item=item, labelled=labelled)

@@ -22,9 +22,7 @@ class Messages(logging.Handler):
 
 def say(text: str, *, err: bool = False) -> None:
     """A file's name may hold escape codes, which must not reach the terminal."""
-    typer.echo(
-        "".join(each if each.isprintable() or each == "\n" else ascii(each)[1:-1] for each in text), err=err
-    )
+    typer.echo("".join(each if each.isprintable() or each == "\n" else ascii(each)[1:-1] for each in text), err=err)
 
 
 def show(result: Any, lines: Iterable[str], as_json: bool, *, refused: bool = False) -> None:
@@ -63,7 +61,7 @@ def doubles_advice(doubles: "list[Double]") -> Iterable[str]:
         yield from (f"  {each.a} and {each.b} (distance {each.distance:.3g})" for each in doubles[:10])
         if len(doubles) > 10:
             yield f"  and {len(doubles) - 10:,} more pairs; --json lists them."
-        yield "Doubles make `identify` too strict. Forget one of each, or `calibrate` the gallery on 300 or more strangers."
+        yield "Doubles make `identify` too strict. Forget one of each, or `calibrate` the gallery on 300 strangers."
 
 
 def _text(value: Any) -> str:

@@ -41,8 +41,6 @@ def read(
     elif isinstance(data, tuple | list) and len(data) == 2:
         dataset = Dataset.of(*data)
     else:
-        raise NearkinError(
-            f"Data is a path, a DataFrame or a pair (items, labels), not a {type(data).__name__}."
-        )
+        raise NearkinError(f"Data is a path, a DataFrame or a pair (items, labels), not a {type(data).__name__}.")
     log.info("Read %s.", dataset)
     return dataset

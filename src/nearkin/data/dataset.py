@@ -42,9 +42,7 @@ class Dataset:
             items = Rows.of(items)
         names = [identity_name(label) for label in (labels.tolist() if hasattr(labels, "tolist") else labels)]
         if len(names) != len(items):
-            raise NearkinError(
-                f"There are {len(items)} items but {len(names)} identities. Give one for each."
-            )
+            raise NearkinError(f"There are {len(items)} items but {len(names)} identities. Give one for each.")
         if not names:
             raise NearkinError("There are no items. Give at least one.")
         return cls(items, np.array(names, object), np.full(len(names), "", object))
@@ -87,9 +85,7 @@ def identity_name(label: Any) -> str:
         raise NearkinError(f"An identity is a string that is not empty; got {label!r}.")
     name = unicodedata.normalize("NFC", str(label))
     if not name.isprintable() and any(unicodedata.category(each) in ("Cc", "Cs") for each in name):
-        raise NearkinError(
-            f"The identity {name!r} holds a control character or is not valid text. Rename it."
-        )
+        raise NearkinError(f"The identity {name!r} holds a control character or is not valid text. Rename it.")
     return name
 
 

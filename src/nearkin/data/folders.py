@@ -23,9 +23,7 @@ def read_folder(root: Path, depth: int | None = None) -> Dataset:
         raise NearkinError(f"depth counts parts of a path, so it must be 1 or more; got {depth}.")
     if not root.is_dir():
         problem = "is not a folder" if root.exists() else "does not exist"
-        raise NearkinError(
-            f"{root} {problem}. Give a table, or a folder with one subfolder for each identity."
-        )
+        raise NearkinError(f"{root} {problem}. Give a table, or a folder with one subfolder for each identity.")
     with file_errors(f"read {root}"):
         folders = [(parts, files) for parts, files in _walk(root, (), set()) if files]
     nested = any(parts for parts, _ in folders)
@@ -35,9 +33,7 @@ def read_folder(root: Path, depth: int | None = None) -> Dataset:
     forgeries = 0
     for parts, files in folders:
         if nested and not parts:
-            log.warning(
-                "Left out %d files beside the identity folders, such as %s.", len(files), files[0].path
-            )
+            log.warning("Left out %d files beside the identity folders, such as %s.", len(files), files[0].path)
         elif holds_forgeries(root, parts, [file.name for file in files]):
             forgeries += len(files)
         else:

@@ -18,24 +18,19 @@ log = logging.getLogger(__name__)
 _LABELS = (
     ("label", "identity"),
     ("class", "target"),
-    ("category", "species", "person", "writer", "intent", "y"),
+    ("category", "species", "person", "writer", "intent"),
 )
 _PATHS = ("path", "file", "filename", "file name", "file path", "filepath", "image", "image path", "photo")
 
 
-def from_rows(
-    rows: Rows, folder: Path, label: str | None, item: str | None, *, labelled: bool = True
-) -> Dataset:
+def from_rows(rows: Rows, folder: Path, label: str | None, item: str | None, *, labelled: bool = True) -> Dataset:
     """Paths are relative to `folder`. Unless it must be `labelled`, a table without labels gets its row numbers."""
     label = rows.find([label])[0] if label else _label_column(rows, required=labelled)
-    labels = np.array(
-        [as_text(cell) for cell in (rows.columns[label] if label else rows.numbers).tolist()], object
-    )
-    rows = rows.without(label or "")
+    labels = np.array([as_text(cell) for cell in (rows.columns[label] if label else rows.numbers).tolist()], object)
+    if label and labelled:  # otherwise it was only a guess, and may be a feature
+        rows = rows.without(label)
     if not rows.columns:
-        raise NearkinError(
-            f"{rows.origin or 'The table'} has no column beside its labels. Add paths or features."
-        )
+        raise NearkinError(f"{rows.origin or 'The table'} has no column beside its labels. Add paths or features.")
     if not labelled:
         labels = np.where(labels == "", rows.numbers.astype(str), labels)
     if (gaps := labels == "").any():
@@ -49,13 +44,9 @@ def from_rows(
     if item is None:
         return Dataset.of(with_plain_numbers(rows) if rows.origin else rows, labels)
     paths = [_path(cell) for cell in rows.columns[item]]
-    genuine = [
-        row for row, path in enumerate(paths) if not holds_forgeries(folder, path.parent.parts, [path.name])
-    ]
+    genuine = [row for row, path in enumerate(paths) if not holds_forgeries(folder, path.parent.parts, [path.name])]
     if len(genuine) < len(paths):
-        log.info(
-            "Left out %s: they are never taken as genuine.", counted(len(paths) - len(genuine), "forgery")
-        )
+        log.info("Left out %s: they are never taken as genuine.", counted(len(paths) - len(genuine), "forgery"))
     return Dataset.of([str(folder / paths[row]) for row in genuine], labels[genuine])
 
 
@@ -79,9 +70,7 @@ def _path_column(rows: Rows, folder: Path) -> str | None:
         and (len(rows.columns) == 1 or any(os.path.isfile(folder / _path(cell)) for cell in column[:20]))
     ]
     if len(found) > 1:
-        raise NearkinError(
-            f"Which column holds the items? Name it with --item: {', '.join(map(repr, found))}."
-        )
+        raise NearkinError(f"Which column holds the items? Name it with --item: {', '.join(map(repr, found))}.")
     return found[0] if found else None
 
 

@@ -37,9 +37,7 @@ def some_identities(codes: Array, items: int, *, each: int) -> Array:
     each = max(each, items // len(counts))
     order = rng.permutation(len(counts))
     order = order[np.argsort(counts[order] == 1, kind="stable")]
-    chosen = order[
-        : max(2, int(np.searchsorted(np.minimum(counts, each)[order].cumsum(), items, side="right")))
-    ]
+    chosen = order[: max(2, int(np.searchsorted(np.minimum(counts, each)[order].cumsum(), items, side="right")))]
     return np.flatnonzero(np.isin(codes, chosen) & (places(codes, rng) < each))
 
 

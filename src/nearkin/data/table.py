@@ -40,9 +40,7 @@ class Rows:
         if isinstance(rows, Rows):
             return rows
         if is_frame(rows):
-            return cls.named(
-                list(rows.columns), [np.asarray(column) for _, column in rows.items()], range(len(rows))
-            )
+            return cls.named(list(rows.columns), [np.asarray(column) for _, column in rows.items()], range(len(rows)))
         if is_row(rows):
             rows = [rows]
         if isinstance(rows, list | tuple) and all(map(is_row, rows)):

@@ -47,14 +47,10 @@ def _separated(path: Path) -> Rows:
     text = _text(path)
 
     def rows(text: str, delimiter: str, strict: bool) -> Iterable[list[str]]:
-        return csv.reader(
-            io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=strict
-        )
+        return csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=strict)
 
     def regularity(delimiter: str) -> tuple[int, int]:
-        widths = Counter(
-            len(row) for row in islice(rows(text[:100_000], delimiter, False), _TOP_ROWS) if len(row) > 1
-        )
+        widths = Counter(len(row) for row in islice(rows(text[:100_000], delimiter, False), _TOP_ROWS) if len(row) > 1)
         return max(((count, width) for width, count in widths.items()), default=(0, 0))
 
     return _grid(list(rows(text, max(",;\t|", key=regularity), True)), path)
@@ -73,9 +69,7 @@ def _workbook(path: Path) -> Rows:
         raise ValueError(error) from error
     tables = {name: rows for name, rows in sheets.items() if len(rows) > 1 and len(rows[0]) > 1}
     if len(tables) > 1:
-        raise NearkinError(
-            f"{path} has tables on several sheets: {', '.join(tables)}. Save the one you mean alone."
-        )
+        raise NearkinError(f"{path} has tables on several sheets: {', '.join(tables)}. Save the one you mean alone.")
     return _grid(next(iter((tables or sheets).values())), path)
 
 
@@ -142,11 +136,7 @@ def with_plain_numbers(rows: Rows) -> Rows:
     if not any(mark in text and _GROUPED.search(text) for text in joined for mark in ", '\xa0\u202f"):
         return rows
     cells = {
-        cell
-        for column in rows.columns.values()
-        if column.dtype == object
-        for cell in column
-        if isinstance(cell, str)
+        cell for column in rows.columns.values() if column.dtype == object for cell in column if isinstance(cell, str)
     }
     point, comma = ({cell for cell in cells if pattern.fullmatch(cell)} for pattern in (_POINT, _COMMA))
     if point == comma and (unclear := sorted(cell for cell in point if "," in cell)):
@@ -159,8 +149,5 @@ def with_plain_numbers(rows: Rows) -> Rows:
     rewrite = np.frompyfunc(lambda cell: plain.get(cell, cell) if isinstance(cell, str) else cell, 1, 1)
     return replace(
         rows,
-        columns={
-            name: rewrite(column) if column.dtype == object else column
-            for name, column in rows.columns.items()
-        },
+        columns={name: rewrite(column) if column.dtype == object else column for name, column in rows.columns.items()},
     )

@@ -61,7 +61,5 @@ def check_same(store: Store, own: Model, given: Model, origin: str) -> None:
 
 
 def _calibration_line(model: Model) -> bytes:
-    stored = json.dumps(
-        [model.fingerprint, model.calibration and model.calibration.to_dict()], sort_keys=True
-    )
+    stored = json.dumps([model.fingerprint, model.calibration and model.calibration.to_dict()], sort_keys=True)
     return hashlib.sha256(stored.encode()).hexdigest().encode() + b"\n"

@@ -18,9 +18,7 @@ def make_templates(embedded: Embedded, metadata: dict[str, Any] | None) -> list[
     try:
         stored = json.dumps({**(metadata or {})}, allow_nan=False)
     except (TypeError, ValueError) as error:
-        raise NearkinError(
-            f"Metadata must be a dict of strings, numbers and lists of them: {error}."
-        ) from error
+        raise NearkinError(f"Metadata must be a dict of strings, numbers and lists of them: {error}.") from error
     dataset, templates = embedded.dataset, []
     for item, identity, vector, digest in zip(
         dataset.items, dataset.labels, embedded.vectors, embedded.digests, strict=True
@@ -28,9 +26,7 @@ def make_templates(embedded: Embedded, metadata: dict[str, Any] | None) -> list[
         path = item_name(item)
         source = os.fsencode(os.path.abspath(item)) if path else None
         templates.append(
-            Template(
-                identity, path and os.path.basename(path), source, stored, pack(vector), digest.tobytes()
-            )
+            Template(identity, path and os.path.basename(path), source, stored, pack(vector), digest.tobytes())
         )
     return templates
 
@@ -56,9 +52,7 @@ def remake_templates(old: list[Template], model: Model, dataset: Dataset | None)
     identities = [template.identity for template in old]
     if dataset is None:
         new = make_templates(model.embed_dataset(Dataset.of(paths, identities), strict=True), None)
-        return [
-            template._replace(metadata=before.metadata) for template, before in zip(new, old, strict=True)
-        ]
+        return [template._replace(metadata=before.metadata) for template, before in zip(new, old, strict=True)]
     # Identities that are not enrolled stay out: they may have been forgotten on purpose.
     enrolled = set(identities)
     dataset = dataset.take([row for row, label in enumerate(dataset.labels) if label in enrolled])

@@ -38,9 +38,7 @@ class Gallery:
     `model` is needed only to create it: the gallery keeps its own copy.
     """
 
-    def __init__(
-        self, path: str | os.PathLike[str], model: Model | str | os.PathLike[str] | None = None
-    ) -> None:
+    def __init__(self, path: str | os.PathLike[str], model: Model | str | os.PathLike[str] | None = None) -> None:
         self.path = Path(path)
         given = None if model is None else load(model)
         self._store: Store = SqliteStore(self.path, create=given is not None)
@@ -78,9 +76,7 @@ class Gallery:
         """As `enroll_from`, with one identity for each item."""
         return self.enroll_from(Dataset.of(items, identities), metadata=metadata, replace=replace)
 
-    def enroll_from(
-        self, data: Any, *, metadata: dict[str, Any] | None = None, replace: bool = False
-    ) -> Enrolment:
+    def enroll_from(self, data: Any, *, metadata: dict[str, Any] | None = None, replace: bool = False) -> Enrolment:
         """Enrol labelled data in one step. A few unusable items are listed in the result, and the rest go in."""
         model = self.model
         embedded = model.embed_dataset(read(data))
@@ -91,9 +87,7 @@ class Gallery:
         doubles = likely_doubles(index, binding.model.calibration, numbers)
         return Enrolment(len(enrolled), added, embedded.skipped, doubles)
 
-    def verify(
-        self, identity: str, item: Any, *, far: float | None = None, threshold: float | None = None
-    ) -> Decision:
+    def verify(self, identity: str, item: Any, *, far: float | None = None, threshold: float | None = None) -> Decision:
         """Is this item of this identity?"""
         with self._view() as binding:
             model, templates = binding.model, self._enrolled(identity)
@@ -101,9 +95,7 @@ class Gallery:
         distance = identity_distance(model.embed_one(item), vectors)
         return Decision.make(distance, model.calibration, far, threshold, len(vectors), spread(vectors))
 
-    def identify(
-        self, item: Any, *, fpir: float | None = None, threshold: float | None = None
-    ) -> Identification:
+    def identify(self, item: Any, *, fpir: float | None = None, threshold: float | None = None) -> Identification:
         """Whose is this item, if anybody's?"""
         binding, index = self._snapshot()
         probe = binding.model.embed_one(item)
@@ -154,9 +146,7 @@ class Gallery:
             enrolled = {template.identity for template in self._store.templates()}
             strangers = embedded.vectors[firsts[[label not in enrolled for label in labels]]]
             if len(strangers) >= FEWEST_STRANGERS:
-                log.warning(
-                    "The gallery keeps one unnamed vector of each of %s strangers.", f"{len(strangers):,}"
-                )
+                log.warning("The gallery keeps one unnamed vector of each of %s strangers.", f"{len(strangers):,}")
             bind(self._store, model, strangers if len(strangers) >= FEWEST_STRANGERS else binding.strangers)
         return required(model.calibration)
 
@@ -168,9 +158,7 @@ class Gallery:
         new = remake_templates(old, model, None if data is None else read(data))
         with self._view(write=True):
             if self._store.revision() != revision:
-                raise NearkinError(
-                    "The gallery was written to meanwhile, so nothing was changed. Rebuild again."
-                )
+                raise NearkinError("The gallery was written to meanwhile, so nothing was changed. Rebuild again.")
             self._store.remove([*{template.identity for template in old}])
             bind(self._store, model)
             return self._store.add(new)

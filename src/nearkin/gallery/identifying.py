@@ -47,9 +47,7 @@ class Limits:
         self._evidence: _Evidence | None = None
         self._scores = np.empty(0)
 
-    def threshold(
-        self, binding: Binding, index: Index, number: int, fpir: float | None
-    ) -> tuple[float, float | None]:
+    def threshold(self, binding: Binding, index: Index, number: int, fpir: float | None) -> tuple[float, float | None]:
         """The largest distance at which to name identity `number`, and the fpir that this stands for."""
         calibration = required(binding.model.calibration)
         if fpir is None:
@@ -66,9 +64,7 @@ class Limits:
         # Strictly below the cutoff, with room for the rounding of the scores' matrix product.
         return lenient + min(0.0, cutoff - 1e-5), rate
 
-    def _renew(
-        self, binding: Binding, index: Index, calibration: Calibration, rate: float, *, mutual: bool
-    ) -> float:
+    def _renew(self, binding: Binding, index: Index, calibration: Calibration, rate: float, *, mutual: bool) -> float:
         """Bring the scores up to date, or give the factor by which to tighten the rate for their age."""
 
         def serves(evidence: _Evidence | None) -> bool:
@@ -141,18 +137,14 @@ def _stated(fpir: float | None, floor: float, identities: int) -> float | None:
 
 def _verify_threshold(calibration: Calibration, index: Index, number: int, far: float | None = None) -> float:
     templates, spread = index.traits(number)
-    return calibration.threshold(
-        far or calibration.far or calibration.floor, templates=templates, spread=spread
-    )
+    return calibration.threshold(far or calibration.far or calibration.floor, templates=templates, spread=spread)
 
 
 def _gather(binding: Binding, index: Index, calibration: Calibration, rate: float) -> _Evidence:
     if len(binding.strangers):
         numbers, distances = index.nearest_identities(binding.strangers)
     else:
-        numbers, distances = index.nearest_others(
-            _sample(np.arange(len(index)), max(_SAMPLE, int(12 / rate)))
-        )
+        numbers, distances = index.nearest_others(_sample(np.arange(len(index)), max(_SAMPLE, int(12 / rate))))
     scores = distances - [_verify_threshold(calibration, index, number) for number in numbers]
     return _Evidence(np.sort(scores).tolist(), len(index), binding.revision, index.revision)
 

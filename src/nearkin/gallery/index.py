@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -48,14 +49,12 @@ class Index:
         else:
             distances, found = np.empty((len(probes), 0), np.float32), np.empty((len(probes), 0), np.intp)
         hits = [self.templates[row] for row in found.ravel().tolist()]
-        identities, names, metadata = (
-            np.array(column, object).reshape(found.shape)
-            for column in (
-                [hit.identity for hit in hits],
-                [hit.name for hit in hits],
-                [{} if hit.metadata == "{}" else json.loads(hit.metadata) for hit in hits],
-            )
-        )
+        columns: list[list[Any]] = [
+            [hit.identity for hit in hits],
+            [hit.name for hit in hits],
+            [{} if hit.metadata == "{}" else json.loads(hit.metadata) for hit in hits],
+        ]
+        identities, names, metadata = (np.array(column, object).reshape(found.shape) for column in columns)
         return Neighbors(identities, distances, names, metadata)
 
     def candidates(self, probe: Array, k: int) -> list[tuple[int, Candidate]]:

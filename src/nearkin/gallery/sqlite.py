@@ -45,9 +45,7 @@ class SqliteStore:
         if not is_gallery(folder):
             self._make_room(create)
         with self._errors():
-            self._db = sqlite3.connect(
-                folder / FILE, timeout=60, isolation_level=None, check_same_thread=False
-            )
+            self._db = sqlite3.connect(folder / FILE, timeout=60, isolation_level=None, check_same_thread=False)
             self._db.execute("PRAGMA synchronous = EXTRA")
             self._db.execute("PRAGMA secure_delete = ON")
             version = self._version()
@@ -98,9 +96,7 @@ class SqliteStore:
         if identity is None:
             rows = self._db.execute(f"SELECT {_COLUMNS} FROM templates ORDER BY identity, id")
         else:
-            rows = self._db.execute(
-                f"SELECT {_COLUMNS} FROM templates WHERE identity = ? ORDER BY id", (identity,)
-            )
+            rows = self._db.execute(f"SELECT {_COLUMNS} FROM templates WHERE identity = ? ORDER BY id", (identity,))
         return list(map(Template._make, rows))
 
     def remove(self, identities: Sequence[str]) -> int:
@@ -122,9 +118,7 @@ class SqliteStore:
     def _make_room(self, create: bool) -> None:
         folder = self._folder
         if not create:
-            raise NearkinError(
-                f"There is no gallery at {folder}. To create one, enrol with a model (--model)."
-            )
+            raise NearkinError(f"There is no gallery at {folder}. To create one, enrol with a model (--model).")
         with file_errors(f"create the gallery {folder}"):
             folder.mkdir(parents=True, exist_ok=True)
             if any(not name.startswith((FILE, ".")) for name in os.listdir(folder)):
@@ -136,6 +130,4 @@ class SqliteStore:
         try:
             yield
         except sqlite3.Error as error:
-            raise NearkinError(
-                f"The gallery {self._folder} cannot be used: {error}. Nothing was changed."
-            ) from error
+            raise NearkinError(f"The gallery {self._folder} cannot be used: {error}. Nothing was changed.") from error

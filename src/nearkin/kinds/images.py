@@ -111,9 +111,7 @@ def _flatten(image: Image.Image) -> Image.Image:
         pixels = np.asarray(image)
         return Image.fromarray(_eight_bits(pixels if image.mode == "F" else pixels.astype(np.uint16)))
     if image.has_transparency_data:
-        return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert(
-            "RGB"
-        )
+        return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
     return image if image.mode in ("L", "RGB") else image.convert("L" if image.mode == "1" else "RGB")
 
 
@@ -121,9 +119,7 @@ def _eight_bits(pixels: Array) -> Array:
     if pixels.ndim == 3 and pixels.shape[2] == 1:
         pixels = pixels[:, :, 0]
     if not pixels.size or not (pixels.ndim == 2 or (pixels.ndim == 3 and pixels.shape[2] in (3, 4))):
-        raise ItemError(
-            f"an image array has the shape (height, width) or (height, width, 3), not {pixels.shape}."
-        )
+        raise ItemError(f"an image array has the shape (height, width) or (height, width, 3), not {pixels.shape}.")
     top = {"b": 1, "f": 1, "i": 255, "u": 65535 if pixels.itemsize == 2 else 255}.get(pixels.dtype.kind)
     if top is None or not (pixels.min() >= 0 and pixels.max() <= top):
         raise ItemError("pixels must be whole numbers from 0 to 255, or floats from 0 to 1. Rescale them.")

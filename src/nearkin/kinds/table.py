@@ -39,17 +39,15 @@ class Table(Kind):
 
     def __post_init__(self) -> None:
         shapes = ({"name", "centre", "scale"}, {"name", "categories"})
-        if not self.columns or any(
-            set(each) not in shapes or each.get("scale") == 0 for each in self.columns
-        ):
+        if not self.columns or any(set(each) not in shapes or each.get("scale") == 0 for each in self.columns):
             raise ValueError("each column needs a name, and either a centre and a scale or categories")
 
     @classmethod
-    def fitted(cls, items: Any) -> Self:
-        """From training rows. It says which columns it leaves out."""
+    def fitted(cls, items: Any, codes: Array) -> Self:
+        """From training rows and their identities. It says which columns it leaves out."""
         columns, left_out = [], []
         for name, cells in _rows(items).columns.items():
-            column = _fit_column(name, cells)
+            column = "another name for the identity" if _names_identities(cells, codes) else _fit_column(name, cells)
             if isinstance(column, str):
                 left_out.append(f"{name} ({column})")
             else:
@@ -73,9 +71,7 @@ class Table(Kind):
         files = isinstance(items, list | tuple) and items and isinstance(items[0], os.PathLike | str)
         parts = [_rows(each) for each in (items if files else [items])]
         if isinstance(items, np.ndarray) and not all(map(str.isdigit, names)):
-            raise NearkinError(
-                "This model matches columns by name, so give a dict or a DataFrame, not an array."
-            )
+            raise NearkinError("This model matches columns by name, so give a dict or a DataFrame, not an array.")
         found = [[part.columns[name] for name in part.find(names)] for part in parts]
         columns = dict(zip(names, map(np.concatenate, zip(*found, strict=True)), strict=True))
         origin = parts[0].origin if len(parts) == 1 else ""
@@ -93,7 +89,7 @@ class Table(Kind):
                 scaled = np.nan_to_num((values - column["centre"]) / column["scale"])
                 for row in np.flatnonzero(wrong | (np.abs(scaled) > 1e15)).tolist():
                     problems[row] = (
-                        f"{column['name']} holds {as_text(cells[row])!r}, which is no usable number. Mend it, or leave the cell empty."
+                        f"{column['name']} holds {as_text(cells[row])!r}, which is no usable number. Mend the cell."
                     )
                 blocks.append(scaled.clip(-1e15, 1e15)[:, None])
                 empty &= np.isnan(values)
@@ -102,9 +98,7 @@ class Table(Kind):
 
 
 def _rows(items: Any) -> Rows:
-    return (
-        with_plain_numbers(read_rows(Path(items))) if isinstance(items, str | os.PathLike) else Rows.of(items)
-    )
+    return with_plain_numbers(read_rows(Path(items))) if isinstance(items, str | os.PathLike) else Rows.of(items)
 
 
 def _numbers(cells: Array) -> tuple[Array, Array]:
@@ -143,11 +137,7 @@ def _fit_column(name: str, cells: Array) -> dict[str, Any] | str:
         gaps = counts.pop("", 0)
         if 2 * len(counts) > counts.total() > 0 and len(counts) > 4:
             return "an id or free text"
-        common = [
-            value
-            for value, count in (counts + Counter({"": gaps})).most_common(_MOST_CATEGORIES)
-            if count > 1
-        ]
+        common = [value for value, count in (counts + Counter({"": gaps})).most_common(_MOST_CATEGORIES) if count > 1]
         varies = len(counts) + bool(gaps) > 1 and common
         return {"name": name, "categories": sorted(common)} if varies else "constant"
     if not len(values) or values.min() == values.max():
@@ -155,6 +145,14 @@ def _fit_column(name: str, cells: Array) -> dict[str, Any] | str:
     if _counts_rows(values, words):
         return "an id or a row number"
     return {"name": name, "centre": float(np.median(values)), "scale": float(values.std())}
+
+
+def _names_identities(cells: Array, codes: Array) -> bool:
+    """Text or whole numbers, one for each identity. Such a column would score perfectly and teach nothing."""
+    own = cells[np.unique(codes, return_index=True)[1]]
+    if len(own) < 10 or len(set(_categories(own))) < len(own) or (_numbers(own)[0] % 1 > 0).any():
+        return False
+    return _categories(own[codes]) == _categories(cells)
 
 
 def _counts_rows(values: Array, words: str) -> bool:

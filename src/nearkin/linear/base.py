@@ -41,13 +41,9 @@ class Mahalanobis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
                 check_classification_targets(y)
         codes = np.unique(y.astype(str) if y.dtype == object else y, return_inverse=True)[1]
         if not codes.any():
-            raise EstimatorError(
-                "All rows have one class, so there is nothing to tell apart. Give two or more."
-            )
+            raise EstimatorError("All rows have one class, so there is nothing to tell apart. Give two or more.")
         if codes.max() + 1 == len(codes):
-            raise EstimatorError(
-                "Each class has one row, so nothing shows what is alike. Give two or more of some."
-            )
+            raise EstimatorError("Each class has one row, so nothing shows what is alike. Give two or more of some.")
         return X, codes
 
     def _rank(self) -> int:

@@ -39,9 +39,7 @@ class _ClosedForm(Mahalanobis):
             variances = (1 - shrinkage) * variances + shrinkage * variances.mean()
             whitening = axes / np.sqrt(np.maximum(variances, _NEGLIGIBLE))
             total = unlike.T @ unlike / len(unlike)
-            ratios, turn = (
-                each[..., ::-1][..., :rank] for each in np.linalg.eigh(whitening.T @ total @ whitening)
-            )
+            ratios, turn = (each[..., ::-1][..., :rank] for each in np.linalg.eigh(whitening.T @ total @ whitening))
             # Where the rows do not vary at all, as between two copies of a column, there is nothing to weigh.
             weights = self._weights(np.maximum(ratios, _NEGLIGIBLE)) * (ratios > 1e-3)
             self.components_[: len(ratios), varies] = (whitening @ turn * weights).T / scale[varies]
@@ -50,11 +48,7 @@ class _ClosedForm(Mahalanobis):
     def _shrinkage(self, alike: Array) -> float:
         if self.shrinkage == "auto":
             # The estimate is zero for a single pair, which is where shrinkage is needed most.
-            return (
-                max(ledoit_wolf_shrinkage(alike, assume_centered=True), 1 / len(alike))
-                if len(alike) > 2
-                else 1.0
-            )
+            return max(ledoit_wolf_shrinkage(alike, assume_centered=True), 1 / len(alike)) if len(alike) > 2 else 1.0
         if not isinstance(self.shrinkage, Real) or not 0 <= float(self.shrinkage) <= 1:
             raise EstimatorError(f"shrinkage must be 'auto' or from 0 to 1; got {self.shrinkage!r}.")
         return float(self.shrinkage)
@@ -88,9 +82,7 @@ class KISSME(_ClosedForm):
             b = validate_data(self, b, reset=False, dtype=np.float64)
             same = check_array(same, ensure_2d=False, dtype=np.float64, input_name="same")
         if not len(a) == len(b) == same.size == len(same) or not np.isin(same, (-1, 0, 1)).all():
-            raise EstimatorError(
-                "Give a and b with one row for each pair, and `same` with true or false for each."
-            )
+            raise EstimatorError("Give a and b with one row for each pair, and `same` with true or false for each.")
         alike = same.ravel() > 0
         if alike.all() or not alike.any():
             raise EstimatorError("KISSME needs both pairs that are alike and pairs that are not.")

@@ -55,9 +55,7 @@ class LMNN(Mahalanobis):
         L = self._descend(rows, codes, np.eye(X.shape[1], dtype=np.float32), rng)
         if rank < len(L):
             projected = rows @ L.T
-            L = self._descend(
-                rows, codes, np.linalg.eigh(projected.T @ projected)[1][:, : -rank - 1 : -1].T @ L, rng
-            )
+            L = self._descend(rows, codes, np.linalg.eigh(projected.T @ projected)[1][:, : -rank - 1 : -1].T @ L, rng)
         self.components_, self.n_iter_ = L @ start, self.max_iter
         return self
 
@@ -80,9 +78,7 @@ def _agreement(projected: Array, codes: Array, k: int) -> float:
     return float(np.mean(codes[Points(rows).nearest(rows[some], k + 1)[1]] == codes[some, None]))
 
 
-def loss_and_gradient(
-    projected: Array, codes: Array, anchors: Array, k: int, push: float
-) -> tuple[float, Array]:
+def loss_and_gradient(projected: Array, codes: Array, anchors: Array, k: int, push: float) -> tuple[float, Array]:
     """The anchors' loss, and its gradient for a matrix A in `projected @ A.T`, at A = I. `codes` are sorted."""
     points, forces, loss = Points(projected), np.zeros_like(projected), 0.0
     first, last = (np.searchsorted(codes, codes[anchors], side) for side in ("left", "right"))

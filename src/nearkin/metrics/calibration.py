@@ -70,9 +70,7 @@ class Calibration:
         """The largest distance to accept for an identity with this many templates, this far apart."""
         return self.operating_point(far, templates=templates, spread=spread).threshold
 
-    def operating_point(
-        self, far: float | None = None, *, templates: int = 1, spread: float = 0.0
-    ) -> OperatingPoint:
+    def operating_point(self, far: float | None = None, *, templates: int = 1, spread: float = 0.0) -> OperatingPoint:
         """The threshold with its rates. Between the tabulated rates, the stricter threshold applies."""
         far = self.resolve(far)
         row = bisect_right(self.fars, far * ROUNDING) - 1
@@ -106,7 +104,8 @@ class Calibration:
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
-        return cls(**stored | {"rules": [Rule(**rule) for rule in stored["rules"]]})
+        rules: Any = [Rule(**rule) for rule in stored["rules"]]
+        return cls(**{**stored, "rules": rules})
 
     def __repr__(self) -> str:
         return f"Calibration({', '.join(f'{name}={value!r}' for name, value in self.summary().items())})"
@@ -124,9 +123,7 @@ def check_far(far: float, units: int, split: str) -> None:
     floor = far_floor(units, split)
     if far * ROUNDING < floor:
         ratio = 2 * NO_EVENTS / far
-        unit, needed = (
-            ("identities", 0.5 + math.sqrt(0.25 + ratio)) if split == "identity" else ("items", ratio)
-        )
+        unit, needed = ("identities", 0.5 + math.sqrt(0.25 + ratio)) if split == "identity" else ("items", ratio)
         raise NearkinError(
             f"{units:,} calibration {unit} can state no false-accept rate below {min(floor, 1):.3g}. "
             f"For far {far:g}, calibrate on {math.ceil(needed / ROUNDING):,} or more that training never saw."

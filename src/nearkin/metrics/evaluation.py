@@ -48,9 +48,7 @@ class Evaluation:
         """The share of enrolled probes named rightly while at most `fpir` of strangers are named at all."""
         check_rate("fpir", fpir)
         if self._open_set is None:
-            raise NearkinError(
-                "Evaluate with open_set=True, or against a gallery that lacks some identities."
-            )
+            raise NearkinError("Evaluate with open_set=True, or against a gallery that lacks some identities.")
         right, strangers = self._open_set
         return float(np.mean(right < Distances.of(strangers).first_above(fpir)))
 
@@ -99,9 +97,7 @@ def evaluate(
             "Give two or more items of some identities, or a gallery with the same identities."
         )
     if roc is None:
-        raise NearkinError(
-            "All items have one identity, so there is nothing to tell apart. Give two or more."
-        )
+        raise NearkinError("All items have one identity, so there is nothing to tell apart. Give two or more.")
 
     right = np.where(ranks.own < ranks.rival, ranks.own, np.inf)[mated]
     within, between = (side.average(side.values) for side in (roc.genuine, roc.impostor))

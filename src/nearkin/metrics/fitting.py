@@ -60,10 +60,7 @@ def calibrate(vectors: Any, labels: Any, *, far: float | None = None, split: str
     items = np.bincount(codes)
     for k in TEMPLATE_COUNTS:
         owners = items[items > k]
-        if (
-            len(owners) >= 2
-            and (len(owners) if split == "identity" else sum(owners // k)) >= _FEWEST_ENROLLED
-        ):
+        if len(owners) >= 2 and (len(owners) if split == "identity" else sum(owners // k)) >= _FEWEST_ENROLLED:
             rules.append(_rule_for_several(Trials(vectors, codes, k, split), k, fars, single))
     median = None if pairs.frr is None else float(np.interp(0.5, 1 - pairs.frr, pairs.thresholds))
     return Calibration(identities, len(codes), split, far, fars.tolist(), rules, median)
@@ -104,6 +101,6 @@ def _thin(codes: Array, split: str) -> Array:
     order = np.lexsort((rng.random(len(codes)), codes))
     order = order[(rng.permutation(codes.max() + 1) < _MOST_IDENTITIES)[codes[order]]]
     place = np.arange(len(order)) - np.searchsorted(codes[order], codes[order])
-    budget = max(_MOST_ITEMS, 2 * np.count_nonzero(place == 0))
+    budget = max(_MOST_ITEMS, 2 * int(np.sum(place == 0)))
     each = int(np.searchsorted(np.cumsum(np.bincount(place)), budget, side="right"))
     return order[place < (min(each, _MOST_ITEMS_EACH) if split == "identity" else each)]

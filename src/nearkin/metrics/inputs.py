@@ -27,9 +27,7 @@ def as_labels(labels: Any, count: int) -> Array:
     """One label for each of `count` vectors, as text."""
     array = np.asarray(labels)
     if array.shape != (count,):
-        raise NearkinError(
-            f"There are {count} vectors but labels of shape {array.shape}. Give one label each."
-        )
+        raise NearkinError(f"There are {count} vectors but labels of shape {array.shape}. Give one label each.")
     if array.dtype.kind in "fO":
         if any(label is None or label != label for label in array):
             raise NearkinError("Some labels are missing (None or NaN). Leave those items out.")

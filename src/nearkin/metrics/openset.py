@@ -23,5 +23,5 @@ def fpir_cutoff(scores: Array, fpir: float, *, mutual: bool) -> float:
 
     trials = len(scores) // 2 if mutual else len(scores)
     ranks = np.arange(1, min(trials, int(fpir * trials) + 1) + 1)
-    rank = max(1, np.count_nonzero(betaincinv(ranks, trials + 1 - ranks, _CONFIDENCE) <= fpir))
+    rank = max(1, int(np.sum(betaincinv(ranks, trials + 1 - ranks, _CONFIDENCE) <= fpir)))
     return float(scores[2 * rank - 2 if mutual else rank - 1])

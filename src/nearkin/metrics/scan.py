@@ -47,9 +47,7 @@ class Scan:
         )
         self._cut = np.float32(np.inf)
         if self._impostor_rate < 1:
-            self._cut = _impostor_quantile(
-                queries, codes, references, reference_codes, LOWEST_PAIRS / impostor
-            )
+            self._cut = _impostor_quantile(queries, codes, references, reference_codes, LOWEST_PAIRS / impostor)
 
         blocks = Points(references).scan(queries, self._visit)
         pairs, lowest, sample = (root(np.concatenate(parts)) for parts in zip(*blocks, strict=True))

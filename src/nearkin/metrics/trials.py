@@ -52,7 +52,7 @@ class Trials:
         self._probe_weight, self._enrolment_weight = 1 / items[codes], 1 / enrolments[self._owner]
         self._genuine_trials = enrolments * (items - k)
 
-        identities, owners = len(items), np.count_nonzero(enrolments)
+        identities, owners = len(items), int(np.count_nonzero(enrolments))
         if split == "identity":
             self._probe_unit = codes
             self._floor = NO_EVENTS / (owners * (owners - 1) / 2 + owners * (identities - owners))
@@ -62,9 +62,7 @@ class Trials:
         self._enrolment_unit = self._probe_unit[enrolled][::k]
         self._units = int(self._probe_unit[-1]) + 1
         as_probe = np.bincount(self._probe_unit, self._probe_weight * (owners - (enrolments > 0)[codes]))
-        as_enrolled = np.bincount(
-            self._enrolment_unit, self._enrolment_weight * (identities - 1), self._units
-        )
+        as_enrolled = np.bincount(self._enrolment_unit, self._enrolment_weight * (identities - 1), self._units)
         self._unit_weight = as_probe + as_enrolled
         self._impostor_trials = int((len(codes) - items[self._owner]).sum()) // (2 if k == 1 else 1)
 

@@ -24,9 +24,7 @@ class Encoder:
         # Spinning threads would take the cores from the decoding between two runs.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         try:
-            self._session: Any = onnxruntime.InferenceSession(
-                onnx, options, providers=["CPUExecutionProvider"]
-            )
+            self._session: Any = onnxruntime.InferenceSession(onnx, options, providers=["CPUExecutionProvider"])
         except Exception as error:  # onnxruntime's errors share no narrower base
             raise NearkinError(f"The encoder is not a self-contained ONNX model: {error}") from error
         self._input = self._session.get_inputs()[0]
@@ -35,8 +33,7 @@ class Encoder:
         size = 1 if self._input.shape[:1] == [1] else max(1, _BATCH_VALUES // inputs[0].size)
         try:
             outputs = [
-                self._session.run(None, {self._input.name: inputs[rows]})[0]
-                for rows in slices(len(inputs), size)
+                self._session.run(None, {self._input.name: inputs[rows]})[0] for rows in slices(len(inputs), size)
             ]
         except Exception as error:
             raise NearkinError(

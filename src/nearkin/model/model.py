@@ -63,9 +63,7 @@ class Model:
         """A float32 array (n, dim). One unusable item is an error."""
         if isinstance(items, list | tuple) and not items:
             return np.empty((0, self.dim), np.float32)
-        return np.concatenate(
-            [self.encode(part.all_or_error()) for part in self.kind.chunks(self.kind.collect(items))]
-        )
+        return np.concatenate([self.encode(part.all_or_error()) for part in self.kind.chunks(self.kind.collect(items))])
 
     def embed_one(self, item: Any) -> Array:
         vectors = self.embed(item)
@@ -81,9 +79,7 @@ class Model:
             hashes.append(digests(part.rows))
         whole = Prepared.join(parts).most_or_error()
         if len(whole.kept) + len(whole.skipped) != len(dataset):
-            raise NearkinError(
-                "The items and their identities do not line up. Give a list with one entry for each."
-            )
+            raise NearkinError("The items and their identities do not line up. Give a list with one entry for each.")
         return Embedded(dataset.take(whole.kept), whole.rows, np.concatenate(hashes), whole.skipped)
 
     def has_seen(self, embedded: Embedded) -> Array:
@@ -107,9 +103,7 @@ class Model:
             raise ItemError("An item's vector is zero or not finite, so it cannot be compared. Leave it out.")
         return vectors.astype(np.float32, copy=False)
 
-    def compare(
-        self, a: Any, b: Any, *, far: float | None = None, threshold: float | None = None
-    ) -> Decision:
+    def compare(self, a: Any, b: Any, *, far: float | None = None, threshold: float | None = None) -> Decision:
         """Do two items share an identity?"""
         distance = identity_distance(self.embed_one(a), self.embed_one(b)[None])
         return Decision.make(distance, self.calibration, far, threshold)
@@ -150,9 +144,7 @@ class Model:
     @cached_property
     def fingerprint(self) -> str:
         """Covers all that changes a vector, and nothing else."""
-        digest = hashlib.sha256(
-            json.dumps([self.kind.spec(), self.dim, self.unit_length], sort_keys=True).encode()
-        )
+        digest = hashlib.sha256(json.dumps([self.kind.spec(), self.dim, self.unit_length], sort_keys=True).encode())
         digest.update(self.encoder or b"")
         if self.projection is not None:
             digest.update(self.projection.astype("<f4").tobytes())
@@ -177,9 +169,7 @@ class Model:
         try:
             card = json.loads(files[folder.CARD])
             if card["format"] > FORMAT:
-                raise NearkinError(
-                    f"{origin} has model format {card['format']}, from a newer nearkin. Upgrade."
-                )
+                raise NearkinError(f"{origin} has model format {card['format']}, from a newer nearkin. Upgrade.")
             model = cls(
                 kind=kinds.from_spec({"kind": card["kind"], **card["preparation"]}),
                 encoder=files.get(folder.ENCODER),
@@ -191,9 +181,7 @@ class Model:
             if model.fingerprint != card["fingerprint"]:
                 raise ValueError("its files do not match its fingerprint")
         except (KeyError, TypeError, ValueError, EOFError) as error:
-            raise NearkinError(
-                f"The model in {origin} is damaged ({error}). Copy or train it again."
-            ) from error
+            raise NearkinError(f"The model in {origin} is damaged ({error}). Copy or train it again.") from error
         return model
 
     def _card(self) -> dict[str, Any]:

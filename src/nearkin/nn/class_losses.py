@@ -27,9 +27,7 @@ class ClassLoss(nn.Module):
         self._check(embeddings, labels)
         with full_precision(embeddings):
             vectors = widen(embeddings, normalize=self.normalize)
-            return self.from_weights(
-                vectors, widen(self.weight, normalize=self.normalize).to(vectors.dtype), labels
-            )
+            return self.from_weights(vectors, widen(self.weight, normalize=self.normalize).to(vectors.dtype), labels)
 
     def from_weights(self, vectors: Tensor, weights: Tensor, labels: Tensor) -> Tensor:
         raise NotImplementedError
@@ -47,13 +45,9 @@ class ClassLoss(nn.Module):
 
     def _check(self, embeddings: Tensor, labels: Tensor) -> None:
         if embeddings.shape[1] != self.weight.shape[1]:
-            raise NearkinError(
-                f"This loss was made for dim {self.weight.shape[1]}, not {embeddings.shape[1]}."
-            )
+            raise NearkinError(f"This loss was made for dim {self.weight.shape[1]}, not {embeddings.shape[1]}.")
         if is_readable(labels) and not (labels.min() >= 0 and labels.max() < self.num_classes):
-            raise NearkinError(
-                f"Labels must be class numbers from 0 to {self.num_classes - 1}. Renumber them."
-            )
+            raise NearkinError(f"Labels must be class numbers from 0 to {self.num_classes - 1}. Renumber them.")
 
 
 def _cross_entropy(own: Tensor, others: Tensor, scale: float) -> Tensor:
@@ -63,9 +57,7 @@ def _cross_entropy(own: Tensor, others: Tensor, scale: float) -> Tensor:
 class NormalizedSoftmaxLoss(ClassLoss):
     """Zhai and Wu, "Classification is a strong baseline for deep metric learning", 2019."""
 
-    def __init__(
-        self, num_classes: int, dim: int, temperature: float = 0.05, *, normalize: bool = True
-    ) -> None:
+    def __init__(self, num_classes: int, dim: int, temperature: float = 0.05, *, normalize: bool = True) -> None:
         super().__init__(num_classes, dim, normalize)
         check_positive(temperature=temperature)
         self.temperature = temperature

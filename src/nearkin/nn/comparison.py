@@ -104,9 +104,7 @@ class _Split(torch.autograd.Function):
         if euclidean:
             others = others - others.mean(0)  # the squares cancel less near the origin
             squares = (others * others).sum(1)
-            matrix = (squares[: len(anchors), None] + squares).addmm_(
-                others[: len(anchors)], others.T, alpha=-2
-            )
+            matrix = (squares[: len(anchors), None] + squares).addmm_(others[: len(anchors)], others.T, alpha=-2)
             matrix.clamp_min_(0).sqrt_()
         else:
             matrix = anchors @ others.T

@@ -12,9 +12,7 @@ from nearkin.nn.inputs import full_precision, widen
 Reduction = Literal["mean", "sum", "none"]
 
 
-def triplet_loss(
-    a: Tensor, p: Tensor, n: Tensor, margin: float = 0.2, reduction: Reduction = "mean"
-) -> Tensor:
+def triplet_loss(a: Tensor, p: Tensor, n: Tensor, margin: float = 0.2, reduction: Reduction = "mean") -> Tensor:
     """max(0, d(a, p) − d(a, n) + margin) for each row. Nothing is normalised."""
     return _reduce((distance(a, p) - distance(a, n) + margin).relu(), reduction)
 
@@ -26,9 +24,7 @@ def contrastive_loss(
     d = distance(u, v)
     matching = torch.as_tensor(same, device=d.device).bool()
     if matching.ndim and matching.numel() != d.numel():
-        raise NearkinError(
-            f"`same` needs one entry for each of the {d.numel()} pairs, not {matching.numel()}."
-        )
+        raise NearkinError(f"`same` needs one entry for each of the {d.numel()} pairs, not {matching.numel()}.")
     matching = matching.reshape(d.shape) if matching.ndim else matching
     return _reduce(torch.where(matching, d, (margin - d).relu()).square(), reduction)
 

@@ -36,9 +36,7 @@ class CrossBatchMemory(nn.Module):
         if self.training:
             new = embeddings.detach(), labels.to(embeddings.device)
             old = past or (new[0][:0], new[1][:0])
-            self.embeddings, self.labels = (
-                torch.cat(both)[: self.size] for both in zip(new, old, strict=True)
-            )
+            self.embeddings, self.labels = (torch.cat(both)[: self.size] for both in zip(new, old, strict=True))
         return loss
 
     def reset(self) -> None:

@@ -105,9 +105,7 @@ class SupConLoss(PairLoss):
 
     def from_comparison(self, pairs: Comparison) -> Tensor:
         logits, positives = pairs.positive / self.temperature, pairs.is_positive.sum(1)
-        everything = torch.logaddexp(
-            _over_positives(logits, pairs), logsumexp(pairs.negative, 1 / self.temperature)
-        )
+        everything = torch.logaddexp(_over_positives(logits, pairs), logsumexp(pairs.negative, 1 / self.temperature))
         losses = everything - (logits * pairs.is_positive).sum(1) / positives.clamp_min(1)
         return mean_where(losses, (positives > 0) & pairs.negatives.any())
 
@@ -115,9 +113,7 @@ class SupConLoss(PairLoss):
 class MultiSimilarityLoss(PairLoss):
     """Wang et al., "Multi-similarity loss with general pair weighting for deep metric learning", 2019."""
 
-    def __init__(
-        self, alpha: float = 2.0, beta: float = 50.0, base: float = 0.5, *, normalize: bool = True
-    ) -> None:
+    def __init__(self, alpha: float = 2.0, beta: float = 50.0, base: float = 0.5, *, normalize: bool = True) -> None:
         super().__init__(normalize)
         check_positive(alpha=alpha, beta=beta)
         self.alpha, self.beta, self.base = alpha, beta, base

@@ -40,22 +40,16 @@ class PKSampler(_Epochs):
     ) -> None:
         super().__init__(seed)
         check_positive(together=together)
-        _, firsts, codes, self._counts = np.unique(
-            labels, return_index=True, return_inverse=True, return_counts=True
-        )
+        _, firsts, codes, self._counts = np.unique(labels, return_index=True, return_inverse=True, return_counts=True)
         if min(p, k, len(firsts)) < 2:
             raise NearkinError(
                 f"A batch needs 2 or more identities of 2 or more items; got p={p}, k={k}, {len(firsts)} identities."
             )
         if groups is not None and len(groups) != len(codes):
-            raise NearkinError(
-                f"There are {len(codes)} labels but {len(groups)} groups. Give one of each an item."
-            )
+            raise NearkinError(f"There are {len(codes)} labels but {len(groups)} groups. Give one of each an item.")
         self.p, self.k, self._together = min(p, len(firsts)), k, together
         self._codes, self._starts = codes, np.cumsum(self._counts) - self._counts
-        self._groups = (
-            None if groups is None else np.unique(np.asarray(groups)[firsts], return_inverse=True)[1]
-        )
+        self._groups = None if groups is None else np.unique(np.asarray(groups)[firsts], return_inverse=True)[1]
         self._rounds = math.ceil(len(codes) / (len(firsts) * k))
 
     def __len__(self) -> int:

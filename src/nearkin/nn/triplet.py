@@ -69,9 +69,7 @@ class TripletLoss(PairLoss):
         self.active = active / (pairs.is_positive.sum(1) * pairs.negatives).sum().clamp_min(1)
         share = 1 / active.clamp_min(1)
         pull = (of_positive * (pairs.positive.gather(1, order) + self.margin)).sum()
-        push = with_slopes(
-            torch.linalg.vecdot(of_negative, negative).sum() * share, pairs.negative, of_negative, share
-        )
+        push = with_slopes(torch.linalg.vecdot(of_negative, negative).sum() * share, pairs.negative, of_negative, share)
         return pull * share - push
 
 
@@ -89,8 +87,6 @@ def _count_below(values: Tensor, limits: Tensor, tally: Tensor, sign: int) -> Te
             tally.add_(below, alpha=sign)
         return counts
     passed = torch.searchsorted(limits, values, right=True)
-    between = values.new_zeros(len(values), width + 1).scatter_add_(
-        1, passed, values.new_ones(()).expand_as(values)
-    )
+    between = values.new_zeros(len(values), width + 1).scatter_add_(1, passed, values.new_ones(()).expand_as(values))
     tally.add_(passed.neg_().add_(width), alpha=sign)
     return between[:, :width].cumsum(1)

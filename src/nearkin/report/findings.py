@@ -79,11 +79,7 @@ def examine(
     probes = Located.of(tested.dataset, tested.vectors)
     references = probes if gallery is None else Located.of(gallery.dataset, gallery.vectors)
     labelled = (
-        probes.join(Located.of(*trained_on))
-        if trained_on
-        else probes
-        if gallery is None
-        else probes.join(references)
+        probes.join(Located.of(*trained_on)) if trained_on else probes if gallery is None else probes.join(references)
     )
     before, after = _before_and_after(model, probes if gallery is None else labelled)
     return Findings(

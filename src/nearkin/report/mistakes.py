@@ -59,7 +59,7 @@ class Located:
         )
         return type(self)(self.items + other.items, labels, vectors)
 
-    def __getitem__(self, position: int) -> Item:
+    def __getitem__(self, position: int | np.integer) -> Item:
         return Item(self.labels[position], self.items[position])
 
 
@@ -98,16 +98,12 @@ def _worst(probes: Located, references: Located, *, genuine: bool) -> list[Mista
             np.fill_diagonal(badness[:, rows], -np.inf)
         return badness.argmax(axis=1), badness.max(axis=1)
 
-    partners, badness = map(
-        np.concatenate, zip(*Points(references.vectors).scan(probes.vectors, visit), strict=True)
-    )
+    partners, badness = map(np.concatenate, zip(*Points(references.vectors).scan(probes.vectors, visit), strict=True))
     found: dict[frozenset[int], Mistake] = {}
     for row in np.argsort(-badness)[: np.isfinite(badness).sum()]:
         partner = partners[row]
         distance = float(np.linalg.norm(probes.vectors[row] - references.vectors[partner]))
-        found.setdefault(
-            frozenset((own[row], other[partner])), Mistake(probes[row], references[partner], distance)
-        )
+        found.setdefault(frozenset((own[row], other[partner])), Mistake(probes[row], references[partner], distance))
         if len(found) == _SHOWN:
             break
     return list(found.values())

@@ -2,7 +2,6 @@
 
 import base64
 import io
-import logging
 import os
 import textwrap
 from itertools import islice
@@ -19,8 +18,6 @@ from nearkin.kinds.images import ImageKind, open_image
 from nearkin.metrics.calibration import ROUNDING
 from nearkin.metrics.inputs import encode
 from nearkin.report.findings import Findings
-
-log = logging.getLogger(__name__)
 
 _RATES = (0.1, 0.01, 1e-3, 1e-4, 1e-5, 1e-6)
 _THUMBNAIL = 128
@@ -52,7 +49,6 @@ def write(path: Path, findings: Findings) -> None:
     )
     with replacing(path) as file:
         file.write(page.encode(errors="replace"))
-    log.info("The report is in %s.", path)
 
 
 def percent(rate: float) -> str:
@@ -74,13 +70,9 @@ def _charts(findings: Findings) -> dict[str, Any]:
         "det": plots.det_curve(*point),
     }
     dataset, training = findings.tested.dataset, findings.model.training
-    largest = np.argsort(-np.bincount(dataset.codes).clip(max=_MAPPED_EACH), kind="stable")[
-        :_MAPPED_IDENTITIES
-    ]
+    largest = np.argsort(-np.bincount(dataset.codes).clip(max=_MAPPED_EACH), kind="stable")[:_MAPPED_IDENTITIES]
     rows = np.flatnonzero(np.isin(dataset.codes, largest))
-    rows = rows[
-        some_identities(encode(dataset.codes[rows]), _MAPPED_IDENTITIES * _MAPPED_EACH, each=_MAPPED_EACH)
-    ]
+    rows = rows[some_identities(encode(dataset.codes[rows]), _MAPPED_IDENTITIES * _MAPPED_EACH, each=_MAPPED_EACH)]
     names, codes = np.unique(dataset.labels[rows], return_inverse=True)
     charts["map"] = plots.embedding_map(findings.tested.vectors[rows], codes)
     if training.get("losses"):

@@ -68,7 +68,8 @@ def det_curve(roc: Roc, threshold: float | None) -> str:
 
 def embedding_map(vectors: Array, codes: Array) -> str:
     axes = _axes("", "")
-    axes.scatter(*_flatten(vectors.astype(float)).T, c=[COLOURS[code] for code in codes], s=22, linewidths=0)
+    x, y = _flatten(vectors.astype(float)).T
+    axes.scatter(x, y, c=[COLOURS[code] for code in codes], s=22, linewidths=0)
     axes.xaxis.set_major_locator(NullLocator())
     axes.yaxis.set_major_locator(NullLocator())
     axes.spines[:].set_visible(False)

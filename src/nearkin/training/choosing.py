@@ -49,11 +49,9 @@ def fitted_kind(name: str | None, dataset: Dataset) -> Kind:
             f"The kind {name!r} does not fit this data, which is {'a' if is_table else 'no'} table of features."
         )
     if wanted is Table:
-        return Table.fitted(items)
+        return Table.fitted(items, dataset.codes)
     if wanted is not Drawing:
-        raise NearkinError(
-            f"`train` has no network for the kind {name!r}. Bring your own with `nearkin import`."
-        )
+        raise NearkinError(f"`train` has no network for the kind {name!r}. Bring your own with `nearkin import`.")
     some = take(Drawing().collect(items), np.unique(np.linspace(0, len(dataset) - 1, 32).astype(int)))
     if name is None and 2 * sum(map(is_drawing, some)) <= len(some):
         raise NearkinError(

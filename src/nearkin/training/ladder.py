@@ -1,10 +1,9 @@
 """Which candidates a kind gets, and which of them wins."""
 
 import logging
+import math
 from collections.abc import Iterator
 from importlib import import_module
-
-import numpy as np
 
 from nearkin.errors import CollapseError, MissingExtraError
 from nearkin.kinds import Kind
@@ -18,7 +17,7 @@ _LEAST_NETWORK_SECONDS = 15
 
 
 def needs_network(kind: Kind, recipe: Recipe) -> bool:
-    return recipe.needs_network or isinstance(kind, ImageKind) or (recipe.dim or 0) > np.prod(kind.shape)
+    return recipe.needs_network or isinstance(kind, ImageKind) or (recipe.dim or 0) > math.prod(kind.shape)
 
 
 def warm_up(kind: Kind, recipe: Recipe) -> None:
@@ -46,9 +45,7 @@ def climb(task: Task, recipe: Recipe, budget: Budget, place: Place) -> Candidate
         log.warning("Interrupted: keeping the best candidate so far.")
     _, best = max(scored, key=lambda each: each[0])
     tried = {candidate.name: round(score, 4) for score, candidate in scored}
-    return best._replace(
-        details=best.details | {"chosen": best.name, "tried": tried, "interrupted": interrupted}
-    )
+    return best._replace(details=best.details | {"chosen": best.name, "tried": tried, "interrupted": interrupted})
 
 
 def _candidates(task: Task, recipe: Recipe, budget: Budget, place: Place) -> Iterator[Candidate]:

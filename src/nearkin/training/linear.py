@@ -24,10 +24,7 @@ def linear_candidates(task: Task, recipe: Recipe, budget: Budget) -> Iterator[Ca
         yield Candidate("plain", Model(task.kind, dim, unit_length=unit_length), {})
     lmnn = LMNN(n_components=dim, random_state=recipe.seed)
     affordable = (
-        _LMNN_SHARE
-        * budget.seconds
-        * _OPERATIONS_A_SECOND
-        / (lmnn.max_iter * 4 * (width + 32) * (width + 128))
+        _LMNN_SHARE * budget.seconds * _OPERATIONS_A_SECOND / (lmnn.max_iter * 4 * (width + 32) * (width + 128))
     )
     for name, learner, some in (
         ("whitening", WithinClassWhitening(dim), slice(None)),

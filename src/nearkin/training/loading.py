@@ -35,9 +35,7 @@ def load(kind: Kind, dataset: Dataset, budget: Budget, meanwhile: Callable[[], o
             parts.append(part)
             done += len(part.kept) + len(part.skipped)
             if budget.spent() > until and _FEWEST_ITEMS <= done < len(dataset):
-                log.warning(
-                    "There was time to read only %s items. Allow more minutes to use all.", f"{done:,}"
-                )
+                log.warning("There was time to read only %s items. Allow more minutes to use all.", f"{done:,}")
                 break
     return Prepared.join(parts).most_or_error()
 

@@ -63,16 +63,12 @@ def train(
         require_extra("train", "torch", "loky")
     prepared = load(chosen, dataset, budget, meanwhile=lambda: warm_up(chosen, recipe))
     whole, held = Part(dataset.take(prepared.kept), prepared.rows), held[prepared.kept]
-    task = Task(
-        chosen, whole.take(np.flatnonzero(~held)), whole.take(np.flatnonzero(held)), split, budget.seconds
-    )
+    task = Task(chosen, whole.take(np.flatnonzero(~held)), whole.take(np.flatnonzero(held)), split, budget.seconds)
     log.info("Learning from %s, and holding out %s.", task.fit.dataset, task.held.dataset)
     place = Place(out, [chosen.spec(), split, repr(recipe), dataset.labels.tolist()], resume)
     _, model, details = climb(task, recipe, budget, place)
 
-    tested = Embedded(
-        task.held.dataset, model.encode(task.held.rows), digests(task.held.rows), prepared.skipped
-    )
+    tested = Embedded(task.held.dataset, model.encode(task.held.rows), digests(task.held.rows), prepared.skipped)
     if far_floor(_units(tested.dataset, split), split) < 1:
         model = model.calibrated_on(tested, far, split)
     summary = {
@@ -86,9 +82,7 @@ def train(
     if not details["interrupted"]:
         place.checkpoint.unlink(missing_ok=True)
 
-    sample = task.fit.take(
-        some_identities(task.fit.dataset.codes, max(2000, int(30 * budget.seconds)), each=20)
-    )
+    sample = task.fit.take(some_identities(task.fit.dataset.codes, max(2000, int(30 * budget.seconds)), each=20))
     findings = report.examine(model, tested, trained_on=(sample.dataset, model.encode(sample.rows)))
     report.write(beside(out, "report.html"), findings)
     return model

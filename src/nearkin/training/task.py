@@ -51,9 +51,7 @@ class Task:
     def scored(self) -> Part:
         """The held-out items that are embedded for each score: few enough to do so often."""
         dataset = self.held.dataset
-        return self.held.take(
-            some_identities(dataset.codes, int(np.clip(10 * self.seconds, 1000, 4000)), each=6)
-        )
+        return self.held.take(some_identities(dataset.codes, int(np.clip(10 * self.seconds, 1000, 4000)), each=6))
 
     @cached_property
     def seen(self) -> Array:

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from nearkin.errors import require_extra
-from nearkin.gallery import Gallery
+from nearkin.gallery import Gallery, Identification
+from nearkin.model import Decision
+from nearkin.model.decision import required
 from nearkin.report.page import percent
 from nearkin.training import train
 from nearkin.workflows.evaluate import evaluate
@@ -31,26 +33,24 @@ def demo(steps: int = 400) -> Iterator[str]:
         yield f"\nEnrolling {len(_ENROLLED)} new writers, from one signature each."
         first, second = _ENROLLED[:2]
         with Gallery(folder / "gallery", model) as gallery:
-            gallery.enroll_many(
-                [f"writer{writer}" for writer in _ENROLLED], [sign(writer, 0) for writer in _ENROLLED]
-            )
-            for who, writer in (("genuine", first), ("impostor", second)):
+            gallery.enroll_many([f"writer{writer}" for writer in _ENROLLED], [sign(writer, 0) for writer in _ENROLLED])
+            for who, writer in (("genuine ", first), ("impostor", second)):
                 decision = gallery.verify(f"writer{first}", sign(writer, 1))
                 verdict = "accepted" if decision else "rejected"
-                yield f"  {who:8}  writer{writer} as writer{first}: {verdict} ({_against(decision.distance, decision.threshold)})"
+                yield f"  {who}  writer{writer} as writer{first}: {verdict} ({_against(decision)})"
             for who, writer in (("enrolled", second), ("stranger", _STRANGER)):
                 found = gallery.identify(sign(writer, 1))
                 verdict = f"identified as {found.identity}" if found else "unknown, rejected"
-                yield f"  {who:8}  writer{writer}: {verdict} ({_against(found.distance, found.threshold)})"
+                yield f"  {who}  writer{writer}: {verdict} ({_against(found)})"
 
         result = evaluate(model, write_signatures(folder / "new", range(1000, 1200), _SAMPLES))
-        assert result.far is not None and result.measured_far is not None and result.measured_frr is not None
+        threshold, far, _ = required(model.calibration).operating_point()
         yield f"\nError rates measured on {result.identities} more new writers:"
-        yield f"  false accepts     {percent(result.measured_far)} (promised: at most {percent(result.far)})"
-        yield f"  false rejects     {percent(result.measured_frr)}"
+        yield f"  false accepts     {percent(float(result.roc.far(threshold)))} (promised: at most {far:.0%})"
+        yield f"  false rejects     {percent(float(result.roc.frr(threshold)))}"
         yield f"  equal error rate  {percent(result.eer)}"
         yield "These signatures are synthetic; real ones are harder."
 
 
-def _against(distance: float | None, threshold: float | None) -> str:
-    return f"distance {distance:.2f}, threshold {threshold:.2f}"
+def _against(result: Decision | Identification) -> str:
+    return f"distance {result.distance:.2f}, threshold {result.threshold:.2f}"

@@ -26,9 +26,7 @@ def embed_to_file(model: Model, dataset: Dataset, path: Path) -> None:
 
 
 def _write_npy(file: BinaryIO, dataset: Dataset, dim: int, chunks: Iterator[tuple[Array, Array]]) -> None:
-    np.lib.format.write_array_header_1_0(
-        file, {"descr": "<f4", "fortran_order": False, "shape": (len(dataset), dim)}
-    )
+    np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": (len(dataset), dim)})
     for _, vectors in chunks:
         file.write(vectors.astype("<f4", copy=False).tobytes())
 

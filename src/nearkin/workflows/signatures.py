@@ -15,9 +15,7 @@ def sign(writer: int, sample: int, seed: int = 0) -> Image.Image:
     rates = habit.uniform([1, 3, 5, 7], [3, 5, 7, 10])
     sizes = habit.uniform(0.3, 1, (2, 4)) * today.normal(1, 0.12, (2, 4))
     phases = habit.uniform(0, 2 * np.pi, (2, 4)) + today.normal(0, 0.18, (2, 4))
-    across, down = (sizes[:, :, None] * np.sin(2 * np.pi * rates[:, None] * t + phases[:, :, None])).sum(
-        axis=1
-    )
+    across, down = (sizes[:, :, None] * np.sin(2 * np.pi * rates[:, None] * t + phases[:, :, None])).sum(axis=1)
     slant, tilt = habit.normal(0, 4) + today.normal(0, 1), today.normal(0, 6)
     x = _WIDTH / 2 + (t - 0.5) * 150 * today.normal(1, 0.05) + 8 * across + slant * down
     y = _HEIGHT / 2 + 12 * down + tilt * (t - 0.5)

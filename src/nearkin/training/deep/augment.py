@@ -7,8 +7,7 @@ from torch.nn.functional import affine_grid, grid_sample, interpolate
 _ROTATION, _SHEAR, _SHIFT, _WOBBLE = 0.15, 0.11, 0.075, 0.03
 # The mirror images come first: they are all that fits a frame that is not square.
 _TURNS = torch.tensor(
-    [[[x, 0.0], [0.0, y]] for x in (1, -1) for y in (1, -1)]
-    + [[[0.0, x], [y, 0.0]] for x in (1, -1) for y in (1, -1)]
+    [[[x, 0.0], [0.0, y]] for x in (1, -1) for y in (1, -1)] + [[[0.0, x], [y, 0.0]] for x in (1, -1) for y in (1, -1)]
 )
 
 

@@ -31,15 +31,11 @@ class Checkpoint:
             self.saved = self._read()
             self._fixed, self.seen = self.saved["fixed"], np.union1d(seen, self.saved["seen"].numpy())
         elif resume and model.exists() and any(model.iterdir()):
-            raise NearkinError(
-                f"{model} is finished: there is no {self.path.name}. Leave --resume out to train anew."
-            )
+            raise NearkinError(f"{model} is finished: there is no {self.path.name}. Leave --resume out to train anew.")
         elif resume:
             log.warning("There is no %s to resume from, so training starts anew.", self.path)
         elif self.path.exists():
-            log.warning(
-                "Starting anew, over the unfinished run in %s. --resume would go on with it.", self.path
-            )
+            log.warning("Starting anew, over the unfinished run in %s. --resume would go on with it.", self.path)
 
     def fixed(self, name: str, value: int) -> int:
         """The value that the run began with."""
@@ -47,9 +43,7 @@ class Checkpoint:
 
     def save(self, state: dict[str, Any]) -> None:
         with replacing(self.path) as file:
-            torch.save(
-                state | {"key": self._key, "fixed": self._fixed, "seen": torch.tensor(self.seen)}, file
-            )
+            torch.save(state | {"key": self._key, "fixed": self._fixed, "seen": torch.tensor(self.seen)}, file)
 
     def _read(self) -> dict[str, Any]:
         try:

@@ -34,7 +34,7 @@ def export(module: torch.nn.Module, spec: Spec, out: str | os.PathLike[str]) -> 
 
 def as_model(module: torch.nn.Module, kind: Kind, inputs: Array, license: str | None = None) -> Model:
     """Export, and check on `inputs` that onnxruntime gives torch's vectors."""
-    module = copy.deepcopy(module).to("cpu", torch.float32, memory_format=torch.contiguous_format).eval()
+    module = copy.deepcopy(module).to("cpu", torch.float32).to(memory_format=torch.contiguous_format).eval()
     try:
         with torch.no_grad():
             expected = module(torch.from_numpy(inputs)).flatten(1).numpy()

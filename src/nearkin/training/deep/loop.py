@@ -77,9 +77,7 @@ class Loop:
             if not self.progress.steps:
                 raise
             self.interrupted = True
-            log.warning(
-                "Interrupted: keeping the best network so far. --resume goes on from the last checkpoint."
-            )
+            log.warning("Interrupted: keeping the best network so far. --resume goes on from the last checkpoint.")
             self._score()
         if self._best is None:
             self._checkpoint.path.unlink(missing_ok=True)
@@ -138,9 +136,7 @@ class Loop:
         if score >= progress.best_score:
             self._best = copy.deepcopy(self._network.state_dict())
             progress.best_step, progress.best_score = progress.steps, score
-        log.info(
-            "Step %s, %.0f s: held-out MAP@R %.1f%%", f"{progress.steps:,}", progress.seconds, 100 * score
-        )
+        log.info("Step %s, %.0f s: held-out MAP@R %.1f%%", f"{progress.steps:,}", progress.seconds, 100 * score)
         return True
 
     @torch.no_grad()
@@ -148,8 +144,7 @@ class Loop:
         kind, rows = self._task.kind, self._task.scored.rows
         self._network.eval()
         parts = [
-            self._embed(torch.from_numpy(kind.scale(rows[some])).to(self._device))
-            for some in slices(len(rows), 192)
+            self._embed(torch.from_numpy(kind.scale(rows[some])).to(self._device)) for some in slices(len(rows), 192)
         ]
         self._network.train()
         return np.asarray(widen(torch.cat(parts), normalize=True).cpu())

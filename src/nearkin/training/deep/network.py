@@ -46,7 +46,7 @@ def train_network(task: Task, recipe: Recipe, budget: Budget, place: Place) -> C
         else:
             dim = recipe.dim or _DIM
             width = checkpoint.fixed("width", _width(budget.seconds * (20 if device.type == "cuda" else 1)))
-            network = ConvNet(shape, dim, width).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+            network = ConvNet(shape, dim, width).to(device).to(memory_format=torch.channels_last)
         batches = Batches(task.kind, task.fit, recipe.seed, device)
         objective = Objective(recipe, batches.classes, dim).to(device)
         loop = Loop(network, objective, batches, task, checkpoint)
@@ -57,11 +57,7 @@ def train_network(task: Task, recipe: Recipe, budget: Budget, place: Place) -> C
 
 
 def _perceptron(inputs: int, dim: int, width: int = 192) -> nn.Module:
-    hidden = [
-        layer
-        for size in (inputs, width)
-        for layer in (nn.Linear(size, width), nn.BatchNorm1d(width), nn.SiLU())
-    ]
+    hidden = [layer for size in (inputs, width) for layer in (nn.Linear(size, width), nn.BatchNorm1d(width), nn.SiLU())]
     return nn.Sequential(*hidden, nn.Linear(width, dim))
 
 

@@ -56,9 +56,7 @@ class Objective(Module):
             options[entry.margin] = recipe.margin
         if issubclass(entry.loss, nn.ClassLoss):
             if recipe.mining is not None:
-                raise NearkinError(
-                    f"The {self.name} loss compares items with classes, so there is nothing to mine."
-                )
+                raise NearkinError(f"The {self.name} loss compares items with classes, so there is nothing to mine.")
             options |= {"num_classes": classes, "dim": dim}
         elif self.name == "triplet":
             options["mining"] = self.mining

@@ -18,9 +18,7 @@ class Optimizer:
     def __init__(self, network: nn.Module, loss: nn.Module, rate: float = 1.0) -> None:
         _, *self._matrices = (weight for weight in network.parameters() if weight.ndim > 1)
         self._velocities = [torch.zeros_like(weight) for weight in self._matrices]
-        others = [
-            weight for weight in network.parameters() if all(weight is not each for each in self._matrices)
-        ]
+        others = [weight for weight in network.parameters() if all(weight is not each for each in self._matrices)]
         groups = [{"params": others}, {"params": [*loss.parameters()]}]
         self._adam, self._rate = torch.optim.AdamW(groups, weight_decay=0, fused=True), rate
 
