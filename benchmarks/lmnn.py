@@ -4,10 +4,10 @@ metric-learn needs scikit-learn below 1.6, so it runs in the interpreter that --
 """
 
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
-import mlpack
 import numpy as np
 import pandas as pd
 from common import parser, race, row, seconds
@@ -17,14 +17,17 @@ from sklearn.neighbors import KNeighborsClassifier
 
 from nearkin.linear import LMNN
 
-# Its default optimiser is more than ten times slower than this.
-MLPACK = {"optimizer": "lbfgs", "update_interval": 10}
-METRIC_LEARN = """
-import sys, time, numpy as np, metric_learn
-data, started = np.load(sys.argv[1]), time.perf_counter()
-L = metric_learn.LMNN(n_neighbors=3).fit(data["X"], data["y"]).components_
+PEER = """
+import sys, time, numpy as np, {module}
+X, y = np.load(sys.argv[1]).values()
+started = time.perf_counter()
+L = {fit}
 np.savez(sys.argv[1], L=L, seconds=time.perf_counter() - started)
 """
+# mlpack's default optimiser is more than ten times slower than this one.
+MLPACK = "mlpack.lmnn(input_=X, labels=y, k=3, seed=1, optimizer='lbfgs', update_interval=10)['output']"
+METRIC_LEARN = "metric_learn.LMNN(n_neighbors=3).fit(X, y).components_"
+PATIENCE = 120
 
 
 def data_sets(data):
@@ -41,45 +44,42 @@ def data_sets(data):
     )
 
 
-def metric_learn(python, X, y):
+def peer(python, fit, X, y):
     with tempfile.TemporaryDirectory() as folder:
         np.savez(file := Path(folder, "job.npz"), X=X, y=y)
-        subprocess.run([python, "-c", METRIC_LEARN, file], check=True)
+        program = PEER.format(module=fit.partition(".")[0], fit=fit)
+        subprocess.run([python, "-c", program, file], check=True, timeout=PATIENCE)
         with np.load(file) as result:
             return result["L"], float(result["seconds"])
 
 
-def compare(name, rows, labels, python, rounds):
+def compare(name, rows, labels, metric_learn):
     X, new, y, truth = train_test_split(rows, labels, test_size=0.3, stratify=labels, random_state=0)
 
     def accuracy(L):
         return f"{KNeighborsClassifier(3).fit(X @ L.T, y).score(new @ L.T, truth):.1%}"
 
-    fitted = {}
-    ours, theirs = race(
-        lambda: fitted.update(ours=LMNN(3).fit(X, y).components_),
-        lambda: fitted.update(mlpack=mlpack.lmnn(input_=X.copy(), labels=y.copy(), k=3, seed=1, **MLPACK)["output"]),
-        rounds=rounds,
-    )
-    peers = [(fitted["mlpack"], theirs), *([metric_learn(python, X, y)] if python else [])]
-    cells = [f"{accuracy(L)}, {time:.1f} s ({time / ours:.1f} times)" for L, time in peers]
-    row(
-        name,
-        accuracy(np.eye(X.shape[1])),
-        f"{accuracy(fitted['ours'])}, {ours:.2f} s",
-        *[*cells, "not run"][:2],
-    )
+    def cell(python, fit):
+        try:
+            L, theirs = peer(python, fit, X, y)
+        except subprocess.TimeoutExpired:
+            return f"stopped after {PATIENCE} s"
+        return f"{accuracy(L)}, {theirs:.1f} s ({theirs / ours:.0f} times)"
+
+    lmnn = LMNN(3)
+    (ours,) = race(lambda: lmnn.fit(X, y), rounds=3)
+    peers = cell(sys.executable, MLPACK), cell(metric_learn, METRIC_LEARN) if metric_learn else "not run"
+    row(name, accuracy(np.eye(X.shape[1])), f"{accuracy(lmnn.components_)}, {ours:.2f} s", *peers)
 
 
 if __name__ == "__main__":
     arguments = parser(__doc__)
     arguments.add_argument("--metric-learn", metavar="PYTHON")
     arguments.add_argument("--only", default="", help="run the data sets whose name contains this")
-    arguments.add_argument("--rounds", type=int, default=3)
     options = arguments.parse_args()
     first = seconds(lambda: LMNN().fit(np.eye(4), [0, 0, 1, 1]))
     print(f"The first fit, which compiles or loads the compiled code: {first:.1f} s")
     row("data", "plain", "nearkin", "mlpack", "metric-learn")
     for name, rows, labels, small in data_sets(options.data):
         if options.only in name:
-            compare(name, rows, labels, small and options.metric_learn, options.rounds)
+            compare(name, rows, labels, small and options.metric_learn)

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import settings
 
 import nearkin
+import nearkin.training.deep  # sets how threads wait, before any test loads torch
 from nearkin.cli import main
 from nearkin.workflows.signatures import write_signatures
 

@@ -54,16 +54,17 @@ def test_far_holds_on_new_identities_with_one_template_or_five(identities, far):
     assert (np.mean(rates, axis=0) > far / 10).all(), "the promise is kept by refusing everybody"
 
 
-def test_far_holds_on_new_items_under_a_sample_split():
+@pytest.mark.parametrize("far", [None, 0.05])
+def test_far_holds_on_new_items_under_a_sample_split(far):
     vectors, labels = clusters(5, 1000, noise=1, uneven=True)
-    rates = []
+    shares = []
     for seed in range(30):
         chosen = np.random.default_rng(seed).random(len(labels)) < 0.04
-        threshold = metrics.calibrate(vectors[chosen], labels[chosen], split="sample").threshold(0.05)
+        point = metrics.calibrate(vectors[chosen], labels[chosen], split="sample").operating_point(far)
         rest, names = vectors[~chosen][::4], labels[~chosen][::4]
-        rates.append((cdist(rest, rest) <= threshold)[names[:, None] != names].mean())
-    assert np.mean(np.array(rates) <= 0.05) >= 0.9
-    assert np.mean(rates) > 0.02
+        shares.append((cdist(rest, rest) <= point.threshold)[names[:, None] != names].mean() / point.far)
+    assert np.mean(np.array(shares) <= 1) >= 0.9
+    assert np.mean(shares) > 0.4
 
 
 def test_frr_is_what_genuine_pairs_suffer():

@@ -117,6 +117,41 @@ def test_rebuilding_moves_every_identity_or_none(gallery):
     assert gallery.list("ann")[0].metadata == [{"seat": 1}]
 
 
+def test_rebuilding_refuses_a_file_that_is_now_somebody_elses(model, tmp_path):
+    with Gallery(tmp_path / "g", model) as gallery:
+        for writer in (1, 2):
+            sign(writer, 0).save(tmp_path / "upload.png")
+            gallery.enroll(str(writer), tmp_path / "upload.png")
+        with pytest.raises(NearkinError, match="no longer what was enrolled"):
+            gallery.rebuild(model)
+        assert gallery.verify("1", sign(1, 0)).distance < 1e-3
+
+
+def test_a_forgery_is_not_enrolled_by_its_path(model, tmp_path):
+    (tmp_path / "Forged").mkdir()
+    sign(1, 0).save(tmp_path / "Forged/1.png")
+    with Gallery(tmp_path / "g", model) as gallery, pytest.raises(NearkinError, match="forgeries"):
+        gallery.enroll("ann", tmp_path / "Forged/1.png")
+
+
+def test_calibrating_again_neither_loosens_nor_loses_the_default(gallery, caplog):
+    gallery.calibrate(clusters(100, 2), far=0.001)
+    assert gallery.calibrate(clusters(120, 2)).far == 0.001
+    with pytest.raises(NearkinError, match="present calibration was kept"):
+        gallery.calibrate(clusters(5, 2))
+    assert gallery.verify("ann", VECTORS[1]).far == 0.001
+    assert gallery.calibrate(clusters(50, 2)).far == pytest.approx(7.4 / 50 / 49)
+    assert "The default far rises" in caplog.text
+
+
+def test_another_programs_database_is_left_alone(tmp_path):
+    sqlite3.connect(tmp_path / "gallery.db").execute("CREATE TABLE paintings (title)").connection.close()
+    before = (tmp_path / "gallery.db").read_bytes()
+    with pytest.raises(NearkinError, match="another program"):
+        Gallery(tmp_path)
+    assert (tmp_path / "gallery.db").read_bytes() == before
+
+
 def test_only_a_gallery_is_opened_as_one(gallery, tmp_path):
     with pytest.raises(NearkinError, match="no gallery"):
         Gallery(tmp_path / "typo")

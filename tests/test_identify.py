@@ -66,3 +66,14 @@ def test_an_empty_gallery_knows_nobody(tmp_path):
     with Gallery(tmp_path, MODEL) as gallery:
         assert not gallery.identify(np.ones(32))
         assert gallery.search(np.ones(32)).identities.shape == (1, 0)
+
+
+def test_a_stranger_who_enrols_is_a_stranger_no_more(tmp_path):
+    vectors, labels = people(400, 0, each=2)
+    with Gallery(tmp_path, MODEL) as gallery:
+        gallery.calibrate((vectors, labels))
+        gallery.enroll_many(labels[1:40:2], vectors[1:40:2])
+        assert gallery.info()["strangers"] == 380
+        assert np.mean([gallery.identify(vectors[row]).identity == str(labels[row]) for row in range(0, 40, 2)]) > 0.9
+        stored = (tmp_path / "gallery.db").read_bytes()
+        assert [MODEL.embed(vectors[row]).tobytes() in stored for row in (0, 40)] == [False, True]

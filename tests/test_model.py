@@ -1,8 +1,10 @@
 import json
+import pickle
 import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from toy import clusters, rescanned, vector_model
@@ -125,3 +127,9 @@ def test_export_names_a_spec_that_does_not_fit(tmp_path):
     with pytest.raises(NearkinError, match=r"\(batch, 5\)"):
         nearkin.export(torch.nn.Linear(4, 2), {"kind": "vector", "dim": 5}, tmp_path / "m")
     assert not (tmp_path / "m").exists()
+
+
+def test_a_siamese_network_exports_and_a_used_model_pickles(tmp_path):
+    model = nearkin.export(nearkin.nn.Siamese(torch.nn.Linear(4, 2)), {"kind": "vector", "dim": 4}, tmp_path / "m")
+    vectors = model.embed(pd.DataFrame(np.eye(4)))
+    assert (pickle.loads(pickle.dumps(model)).embed(np.eye(4)) == vectors).all()

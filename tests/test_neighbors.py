@@ -25,6 +25,12 @@ def test_smallest_entries_are_found_among_ties(width, k):
     assert all(len(set(row)) == k for row in columns.tolist())
 
 
+def test_one_wild_row_does_not_blur_the_others():
+    points = np.random.default_rng(0).normal(size=(200, 4)).astype(np.float32)
+    points[0, 0] = 1e8
+    assert (Points(points).nearest(points + 0.001, 1)[1][:, 0] == np.arange(200)).all()
+
+
 def test_no_point_is_its_own_neighbour_among_duplicates():
     _, found = Points(np.zeros((20, 3), np.float32)).nearest_others(4)
     assert found.shape == (20, 4)

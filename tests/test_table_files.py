@@ -81,6 +81,8 @@ def test_numbers_survive_any_pair_of_separators(tmp_path_factory, values, marks)
         ("a.csv", "label,x\na,1\nb,2\nc,3,4\n", "Row 4 .* has 3 cells"),
         ("a.csv", "label;x\na;1,234\n", "decimals or thousands"),
         ("a.csv", 'label,x\n"a,1\nb,2\n', "damaged"),
+        ("a.csv", "label;x\na;8.925\n", "decimals or thousands"),
+        ("a.csv", "label,path\n007_forg,1.png\n", "forgeries"),
         ("a.jsonl", '{"label": 1}\n[1]\n', "Line 2"),
         ("a.xlsx", "label,x\n", "damaged"),
         ("a.parquet", "label,x\n", "damaged"),

@@ -90,6 +90,8 @@ IDS = {
     "card": RNG.integers(10**9, 10**10, 100),
     "member": np.arange(100) % 20 * 31,
     "nickname": [f"no {number % 20}" for number in range(100)],
+    "when": pd.to_datetime(["2024-02-02", "2024-02-03", None, "2024-03-01"] * 25),
+    "day": ["1.2.2024", "13.2.2024"] * 50,
     "token": [f"x{number:x}" for number in range(100)],
 }
 FEATURES = {
@@ -146,3 +148,21 @@ def test_an_array_is_a_table_or_vectors(tmp_path, kind):
     model = nearkin.train((vectors, labels), tmp_path / "m", kind=kind, steps=5)
     assert model.kind.name == (kind or "table")
     assert model.embed(vectors[0]) == pytest.approx(model.embed(vectors)[:1], abs=1e-4)
+
+
+def test_new_rows_of_known_identities_calibrate_by_sample(tmp_path):
+    model = nearkin.train(parts(), tmp_path / "m", steps=1, split="sample")
+    assert model.calibrate(parts(seed=5)).calibration.split == "sample"
+    assert model.calibrate(parts(range(100, 140))).calibration.split == "identity"
+
+
+def test_an_equal_row_of_another_identity_is_no_overlap(model):
+    rows = parts()
+    assert nearkin.evaluate(model, rows).overlap == model.training["items"]
+    assert nearkin.evaluate(model, rows.assign(label="other " + rows.label)).overlap == 0
+
+
+def test_a_feature_is_never_taken_for_the_label():
+    kind = Table([{"name": "category", "categories": ["a", "b"]}])
+    with pytest.raises(NearkinError, match="is a feature.*--label"):
+        kind.inputs(nearkin.data.read(pd.DataFrame({"shop": [1, 2], "category": ["a", "b"]})).items)

@@ -36,7 +36,9 @@ class Points:
     def __init__(self, vectors: Array) -> None:
         self.vectors = vectors
         # |q|² + |p|² - 2q·p cancels badly far from the origin, so both sides move to the centre.
-        self._centre = vectors.mean(axis=0)
+        # It is a median, which one wild row cannot drag away from all the others.
+        some = np.sort(vectors[:: 1 + len(vectors) // 32], axis=0)
+        self._centre = some[len(some) // 2]
         centred = vectors - self._centre
         ones = np.ones(len(vectors), vectors.dtype)
         self._columns = np.column_stack([-2 * centred, ones, np.vecdot(centred, centred)])

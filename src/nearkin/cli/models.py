@@ -46,7 +46,7 @@ def train(
     ] = None,
     minutes: Annotated[float | None, Option(help="The time for the whole command.  [default: 5]")] = None,
     steps: Annotated[int | None, Option(help="Instead of minutes. With the same seed it repeats exactly.")] = None,
-    split: Split = "identity",
+    split: Split = None,
     loss: Annotated[
         str | None, Option(help="Such as triplet, contrastive or arcface.  [default: multi-similarity]")
     ] = None,
@@ -63,8 +63,8 @@ def train(
 ) -> None:
     """Learn a model from labelled items, calibrate it, and write a report."""
     model = nearkin.train(
-        dataset(data, depth, label, item), out, kind=kind, minutes=minutes, steps=steps, split=split, loss=loss,
-        mining=mining, margin=margin, dim=dim, far=far, seed=seed, resume=resume,
+        dataset(data, depth, label, item), out, kind=kind, minutes=minutes, steps=steps, loss=loss,
+        split=split or "identity", mining=mining, margin=margin, dim=dim, far=far, seed=seed, resume=resume,
     )  # fmt: skip
     show(model.info(), [f"Wrote {out}, and beside it {beside(out, 'report.html').name}.", _promise(model)], as_json)
 
@@ -89,7 +89,7 @@ def calibrate(
     out: Annotated[
         Path | None, Option("--out", "-o", metavar="MODEL", help="Write a new model, and keep this one.")
     ] = None,
-    split: Split = "identity",
+    split: Split = None,
     depth: Depth = None,
     label: Label = None,
     item: Paths = None,
@@ -97,7 +97,7 @@ def calibrate(
 ) -> None:
     """Set thresholds from data that training never saw."""
     from nearkin.gallery import is_gallery
-    from nearkin.model.decision import required
+    from nearkin.model.decision import check_still_decides, required
 
     if is_gallery(target):
         if out is not None:
@@ -106,7 +106,10 @@ def calibrate(
             gallery.calibrate(dataset(data, depth, label, item), far=far, split=split)
             model = gallery.model
     else:
-        model = nearkin.load(target).calibrate(dataset(data, depth, label, item), far=far, split=split)
+        before = nearkin.load(target)
+        model = before.calibrate(dataset(data, depth, label, item), far=far, split=split)
+        if out is None:
+            check_still_decides(before.calibration, model.calibration)
         model.save(out or target)
     show(required(model.calibration).summary(), [f"Calibrated {out or target}.", _promise(model)], as_json)
 

@@ -27,8 +27,7 @@ Paths = Annotated[str | None, Option("--item", metavar="COLUMN", help="The colum
 Far = Annotated[float | None, Option(help="The chance of accepting an impostor that you allow, such as 0.001.")]
 Threshold = Annotated[float | None, Option(help="Your own largest distance to accept. It states no error rate.")]
 Split = Annotated[
-    str,
-    Option(metavar="identity|sample", help="Whether new items will be of new identities or of the known ones."),
+    str | None, Option(metavar="identity|sample", help="Whether new items will be of new identities or of known ones.")
 ]
 
 

@@ -14,7 +14,7 @@ from nearkin.errors import NearkinError, file_errors
 log = logging.getLogger(__name__)
 
 _CLUTTER = {"thumbs.db", "desktop.ini", "__macosx", "@eadir"}
-_LOOKS_FORGED = re.compile(r"forged|forger(y|ies)|(?<![a-z])forgs?(?![^\W\d_])", re.IGNORECASE)
+LOOKS_FORGED = re.compile(r"forged|forger(y|ies)|(?<![a-z])forgs?(?![^\W\d_])", re.IGNORECASE)
 
 
 def read_folder(root: Path, depth: int | None = None) -> Dataset:
@@ -70,11 +70,11 @@ def holds_forgeries(root: Path, parts: tuple[str, ...], files: list[str]) -> boo
     """Whether this is, or lies in, an identity's `forged` folder. Other spellings of that stop the run."""
     if "forged" in (part.lower() for part in parts[1:]):
         return True
-    suspects = [root.joinpath(*parts[: i + 1]) for i, part in enumerate(parts) if _LOOKS_FORGED.search(part)]
-    suspects += [root.joinpath(*parts, file) for file in files if _LOOKS_FORGED.search(file)]
+    suspects = [root.joinpath(*parts[: i + 1]) for i, part in enumerate(parts) if LOOKS_FORGED.search(part)]
+    suspects += [root.joinpath(*parts, file) for file in files if LOOKS_FORGED.search(file)]
     if suspects:
         raise NearkinError(
             f"{suspects[0]} looks like forgeries, which must never count as genuine. "
-            "Move forgeries into IDENTITY/forged/, or rename it if it is genuine."
+            "They belong in DATA/IDENTITY/forged/. Move it there, give the folder above, or rename it."
         )
     return False

@@ -7,7 +7,7 @@ from pathlib import Path, PureWindowsPath
 import numpy as np
 
 from nearkin.data.dataset import Dataset, counted
-from nearkin.data.folders import holds_forgeries
+from nearkin.data.folders import LOOKS_FORGED, holds_forgeries
 from nearkin.data.table import Rows, as_text, column_key
 from nearkin.data.table_files import with_plain_numbers
 from nearkin.errors import NearkinError
@@ -28,7 +28,8 @@ def from_rows(rows: Rows, folder: Path, label: str | None, item: str | None, *, 
     label = rows.find([label])[0] if label else _label_column(rows, required=labelled)
     labels = np.array([as_text(cell) for cell in (rows.columns[label] if label else rows.numbers).tolist()], object)
     if label and labelled:  # otherwise it was only a guess, and may be a feature
-        rows = rows.without(label)
+        log.info("The identities are in the column %r.", label)
+        rows = rows.without_label(label)
     if not rows.columns:
         raise NearkinError(f"{rows.origin or 'The table'} has no column beside its labels. Add paths or features.")
     if not labelled:
@@ -43,6 +44,11 @@ def from_rows(rows: Rows, folder: Path, label: str | None, item: str | None, *, 
     item = rows.find([item])[0] if item else _path_column(rows, folder)
     if item is None:
         return Dataset.of(with_plain_numbers(rows) if rows.origin else rows, labels)
+    if suspect := next(filter(LOOKS_FORGED.search, [*rows.columns, *set(labels)]), None):
+        raise NearkinError(
+            f"{suspect!r} in {rows.origin or 'the table'} suggests forgeries, which must never count as genuine. "
+            "List genuine items only, or rename it."
+        )
     paths = [_path(cell) for cell in rows.columns[item]]
     genuine = [row for row, path in enumerate(paths) if not holds_forgeries(folder, path.parent.parts, [path.name])]
     if len(genuine) < len(paths):

@@ -21,6 +21,10 @@ class Rows:
     numbers: Array
     """What the user calls each row: its line in a file, or its position."""
     origin: str = ""
+    semicolons: bool = False
+    """Files with semicolons mostly come from where a point groups thousands."""
+    label: str | None = None
+    """The column that was taken out as the identities."""
 
     @classmethod
     def named(cls, names: Sequence[Any], columns: Sequence[Array], numbers: Any, origin: str = "") -> Self:
@@ -32,6 +36,10 @@ class Rows:
             raise NearkinError(f"{origin or 'The table'} has two columns named {twice!r}. Rename one.")
         if not len(numbers):
             raise NearkinError(f"{origin or 'The table'} has no rows.")
+        columns = [
+            np.where(np.isnat(each), "", each.astype(str)).astype(object) if each.dtype.kind in "mM" else each
+            for each in columns
+        ]
         return cls(dict(zip(names, columns, strict=True)), np.asarray(numbers), origin)
 
     @classmethod
@@ -76,14 +84,18 @@ class Rows:
         """This table's own spelling of each of these columns."""
         own = {column_key(name): name for name in self.columns}
         if missing := [name for name in names if column_key(name) not in own]:
+            if self.label and column_key(self.label) in map(column_key, missing):
+                raise NearkinError(f"The column {self.label!r} is a feature. Name the identities' column with --label.")
             raise NearkinError(
                 f"{self.origin or 'The table'} lacks the column {', '.join(map(repr, missing[:10]))}. "
                 f"It has {', '.join(map(repr, list(self.columns)[:30]))}."
             )
         return [own[column_key(name)] for name in names]
 
-    def without(self, name: str) -> Self:
-        return replace(self, columns={each: column for each, column in self.columns.items() if each != name})
+    def without_label(self, name: str) -> Self:
+        return replace(
+            self, columns={each: column for each, column in self.columns.items() if each != name}, label=name
+        )
 
     def describe(self, position: int) -> str:
         return f"{self.origin} row {self.numbers[position]}".lstrip()

@@ -53,7 +53,8 @@ def _separated(path: Path) -> Rows:
         widths = Counter(len(row) for row in islice(rows(text[:100_000], delimiter, False), _TOP_ROWS) if len(row) > 1)
         return max(((count, width) for width, count in widths.items()), default=(0, 0))
 
-    return _grid(list(rows(text, max(",;\t|", key=regularity), True)), path)
+    delimiter = max(",;\t|", key=regularity)
+    return replace(_grid(list(rows(text, delimiter, True)), path), semicolons=delimiter == ";")
 
 
 def _workbook(path: Path) -> Rows:
@@ -133,16 +134,20 @@ _GROUPED = re.compile(r"\d[, '\xa0\u202f]\d")
 def with_plain_numbers(rows: Rows) -> Rows:
     """Rewrite decimal commas and thousands separators. The whole file is the evidence for what a comma means."""
     joined = ("\n".join(map(str, column)) for column in rows.columns.values() if column.dtype == object)
-    if not any(mark in text and _GROUPED.search(text) for text in joined for mark in ", '\xa0\u202f"):
+    if not rows.semicolons and not any(
+        mark in text and _GROUPED.search(text) for text in joined for mark in ", '\xa0\u202f"
+    ):
         return rows
     cells = {
         cell for column in rows.columns.values() if column.dtype == object for cell in column if isinstance(cell, str)
     }
     point, comma = ({cell for cell in cells if pattern.fullmatch(cell)} for pattern in (_POINT, _COMMA))
-    if point == comma and (unclear := sorted(cell for cell in point if "," in cell)):
+    if point == comma and (
+        unclear := sorted(cell for cell in point if "," in cell or (rows.semicolons and "." in cell))
+    ):
         raise NearkinError(
-            f"In {rows.origin}, the comma of {unclear[0]!r} could mark decimals or thousands. "
-            "Save the numbers with a decimal point and without thousands separators."
+            f"In {rows.origin}, the mark in {unclear[0]!r} could be for decimals or thousands. "
+            "Save the table as xlsx, or with commas between cells, decimal points and no thousands separators."
         )
     numbers, decimal = (comma, ",") if len(comma) > len(point) else (point, ".")
     plain = {cell: re.sub(rf"[^-+\deE{decimal}]", "", cell).replace(decimal, ".") for cell in numbers}

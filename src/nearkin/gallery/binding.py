@@ -2,17 +2,22 @@
 
 import hashlib
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
+
+import numpy as np
 
 from nearkin.errors import NearkinError
 from nearkin.gallery.index import pack, unpack
 from nearkin.gallery.store import Store
 from nearkin.model import Model
 from nearkin.model.folder import CARD, FILES
+from nearkin.model.seen import name_digests
 from nearkin.neighbors import Array
 
 _STRANGERS = "strangers"
+_TAGS = "stranger tags"
 _CALIBRATIONS = "calibrations"
 
 
@@ -21,6 +26,8 @@ class Binding:
     model: Model
     strangers: Array
     """Unnamed vectors of identities that are not enrolled; often none."""
+    tags: Array
+    """24 bits of a hash of each stranger's name: enough to drop one who enrols, too few to single out a name."""
     revision: int
 
     @classmethod
@@ -29,21 +36,37 @@ class Binding:
         if not files:
             raise NearkinError(f"The gallery {origin} has no model yet. Enrol with one (--model).")
         model = Model.from_files(files, origin)
-        return cls(model, unpack([store.get(_STRANGERS) or b""], model.dim), store.revision().model)
+        strangers, tags = (store.get(key) or b"" for key in (_STRANGERS, _TAGS))
+        return cls(model, unpack([strangers], model.dim), np.frombuffer(tags, "<u4"), store.revision().model)
 
 
 def is_bound(store: Store) -> bool:
     return store.get(CARD) is not None
 
 
-def bind(store: Store, model: Model, strangers: Array | None = None) -> None:
+def bind(store: Store, model: Model) -> None:
     """Make this the gallery's model and calibration."""
     files = model.to_files()
     for name in FILES:
         store.put(name, files.get(name))
-    store.put(_STRANGERS, None if strangers is None else pack(strangers))
     store.put(_CALIBRATIONS, (store.get(_CALIBRATIONS) or b"") + _calibration_line(model))
     store.model_changed()
+
+
+def keep_strangers(store: Store, vectors: Array, tags: Array) -> None:
+    store.put(_STRANGERS, pack(vectors))
+    store.put(_TAGS, tags.tobytes())
+    store.model_changed()
+
+
+def drop_strangers(store: Store, binding: Binding, enrolled: Iterable[str]) -> None:
+    """A stranger who enrols would pass for a false match, and make `identify` refuse nearly everybody."""
+    if len(binding.tags) and not (kept := ~np.isin(binding.tags, tags_of(enrolled))).all():
+        keep_strangers(store, binding.strangers[kept], binding.tags[kept])
+
+
+def tags_of(identities: Iterable[str]) -> Array:
+    return (name_digests(identities) % 2**24).astype("<u4")
 
 
 def check_same(store: Store, own: Model, given: Model, origin: str) -> None:

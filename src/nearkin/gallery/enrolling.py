@@ -5,12 +5,16 @@ import os
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from nearkin.data import Dataset, item_name
 from nearkin.errors import NearkinError
 from nearkin.gallery.index import pack
 from nearkin.gallery.store import Template
+from nearkin.kinds import Kind
 from nearkin.model import Model
 from nearkin.model.model import Embedded
+from nearkin.model.seen import digests
 
 
 def make_templates(embedded: Embedded, metadata: dict[str, Any] | None) -> list[Template]:
@@ -24,6 +28,8 @@ def make_templates(embedded: Embedded, metadata: dict[str, Any] | None) -> list[
         dataset.items, dataset.labels, embedded.vectors, embedded.digests, strict=True
     ):
         path = item_name(item)
+        if path and Path(path).parent.name.lower() == "forged":
+            raise NearkinError(f"{path} lies among forgeries, which are never enrolled. Move it if it is genuine.")
         source = os.fsencode(os.path.abspath(item)) if path else None
         templates.append(
             Template(identity, path and os.path.basename(path), source, stored, pack(vector), digest.tobytes())
@@ -31,7 +37,7 @@ def make_templates(embedded: Embedded, metadata: dict[str, Any] | None) -> list[
     return templates
 
 
-def remake_templates(old: list[Template], model: Model, dataset: Dataset | None) -> list[Template]:
+def remake_templates(old: list[Template], old_kind: Kind, model: Model, dataset: Dataset | None) -> list[Template]:
     """The same gallery under another model: from `dataset`, or else from the files that were enrolled."""
     if dataset is None:
         paths = [template.source and Path(os.fsdecode(template.source)) for template in old]
@@ -51,6 +57,7 @@ def remake_templates(old: list[Template], model: Model, dataset: Dataset | None)
         return []
     identities = [template.identity for template in old]
     if dataset is None:
+        _check_unchanged(old, old_kind, paths)
         new = make_templates(model.embed_dataset(Dataset.of(paths, identities), strict=True), None)
         return [template._replace(metadata=before.metadata) for template, before in zip(new, old, strict=True)]
     # Identities that are not enrolled stay out: they may have been forgotten on purpose.
@@ -62,3 +69,15 @@ def remake_templates(old: list[Template], model: Model, dataset: Dataset | None)
         new._replace(metadata=by_item.get((new.identity, new.name), by_identity[new.identity]))
         for new in make_templates(model.embed_dataset(dataset, strict=True), None)
     ]
+
+
+def _check_unchanged(old: list[Template], kind: Kind, paths: list[Any]) -> None:
+    """A path such as upload.jpg may since have been used for somebody else."""
+    now = np.concatenate([digests(part.all_or_error()) for part in kind.chunks(paths)])
+    if changed := [
+        str(path) for each, path, digest in zip(old, paths, now, strict=True) if each.digest != digest.tobytes()
+    ]:
+        raise NearkinError(
+            f"Nothing was changed, since {len(changed):,} files are no longer what was enrolled: "
+            f"{', '.join(changed[:10])}. Give data with every enrolled identity (--from)."
+        )

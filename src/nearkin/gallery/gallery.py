@@ -14,7 +14,7 @@ import numpy as np
 
 from nearkin.data import Dataset, identity_name, read
 from nearkin.errors import NearkinError
-from nearkin.gallery.binding import Binding, bind, check_same, is_bound
+from nearkin.gallery.binding import Binding, bind, check_same, drop_strangers, is_bound, keep_strangers, tags_of
 from nearkin.gallery.enrolling import make_templates, remake_templates
 from nearkin.gallery.identifying import Limits, default_fpir, likely_doubles
 from nearkin.gallery.index import Index, unpack
@@ -25,7 +25,7 @@ from nearkin.metrics import Calibration, OperatingPoint
 from nearkin.metrics.openset import FEWEST_STRANGERS
 from nearkin.metrics.scoring import identity_distance, spread
 from nearkin.model import Decision, Model, load
-from nearkin.model.decision import required
+from nearkin.model.decision import check_still_decides, required
 
 log = logging.getLogger(__name__)
 
@@ -132,35 +132,38 @@ class Gallery:
         with self._view(write=True):
             return self._store.remove([self._enrolled(identity)[0].identity for identity in identities])
 
-    def calibrate(self, data: Any, *, far: float | None = None, split: str = "identity") -> Calibration:
+    def calibrate(self, data: Any, *, far: float | None = None, split: str | None = None) -> Calibration:
         """Set the thresholds from this data, for every process that uses the gallery.
 
         Where it has 300 or more identities that are not enrolled, one unnamed vector of each is kept
         as evidence for `identify`.
         """
-        model = self.model
-        embedded = model.unseen(data, split)
-        model = model.calibrated_on(embedded, far, split)
+        before = self.model
+        embedded, split = before.unseen(data, split)
+        model = before.calibrated_on(embedded, far, split)
+        check_still_decides(before.calibration, model.calibration)
         labels, firsts = np.unique(embedded.dataset.labels, return_index=True)
-        with self._view(write=True, of=model) as binding:
+        with self._view(write=True, of=model):
             enrolled = {template.identity for template in self._store.templates()}
-            strangers = embedded.vectors[firsts[[label not in enrolled for label in labels]]]
+            strangers = np.flatnonzero([label not in enrolled for label in labels])
             if len(strangers) >= FEWEST_STRANGERS:
                 log.warning("The gallery keeps one unnamed vector of each of %s strangers.", f"{len(strangers):,}")
-            bind(self._store, model, strangers if len(strangers) >= FEWEST_STRANGERS else binding.strangers)
+                keep_strangers(self._store, embedded.vectors[firsts[strangers]], tags_of(labels[strangers]))
+            bind(self._store, model)
         return required(model.calibration)
 
     def rebuild(self, model: Model | str | os.PathLike[str], data: Any = None) -> int:
         """Move to another model, all or nothing, from the enrolled files or from `data`. Gives the templates."""
         model = load(model)
-        with self._view():
+        with self._view() as binding:
             revision, old = self._store.revision(), self._store.templates()
-        new = remake_templates(old, model, None if data is None else read(data))
+        new = remake_templates(old, binding.model.kind, model, None if data is None else read(data))
         with self._view(write=True):
             if self._store.revision() != revision:
                 raise NearkinError("The gallery was written to meanwhile, so nothing was changed. Rebuild again.")
             self._store.remove([*{template.identity for template in old}])
             bind(self._store, model)
+            keep_strangers(self._store, binding.strangers[:0], binding.tags[:0])
             return self._store.add(new)
 
     def info(self) -> dict[str, Any]:
@@ -202,9 +205,11 @@ class Gallery:
             return binding, self._cached_index
 
     def _add(self, model: Model, templates: builtins.list[Template], replace: bool) -> int:
-        with self._view(write=True, of=model):
+        identities = {template.identity for template in templates}
+        with self._view(write=True, of=model) as binding:
             if replace:
-                self._store.remove([*{template.identity for template in templates}])
+                self._store.remove([*identities])
+            drop_strangers(self._store, binding, identities)
             return self._store.add(templates)
 
     def _enrolled(self, identity: str) -> builtins.list[Template]:

@@ -54,6 +54,8 @@ class SqliteStore:
         if version == 0:
             with self.transaction(write=True):
                 if self._version() == 0:  # another process may have been first
+                    if self._db.execute("SELECT 1 FROM sqlite_master").fetchone():
+                        raise NearkinError(f"{folder / FILE} is another program's database. Choose another folder.")
                     for statement in _SCHEMA:
                         self._db.execute(statement)
 

@@ -58,6 +58,9 @@ class Kind(ABC):
     chunk: ClassVar[int] = 4096
     """How many items to prepare at once."""
 
+    repeats_by_chance: ClassVar[bool] = False
+    """Whether two identities may well have the very same item."""
+
     @property
     @abstractmethod
     def shape(self) -> tuple[int, ...]:

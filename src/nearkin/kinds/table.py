@@ -23,6 +23,7 @@ _MOST_CATEGORIES = 64
 _ID_NAME = re.compile(
     r"(.*\b)?(id|uuid|guid)|id\b.*|(row|line)( ?(id|no|num|number))?|(row )?(index|idx)|index level \d+|unnamed \d+"
 )
+_DATE = re.compile(r"\d{1,4}[-/.]\d{1,2}[-/.]\d{2,4}")
 _SERIAL_NAME = re.compile(r".*(\b(no|nr|num|number|key|code|ref|serial|account|index)|id)")
 
 
@@ -35,6 +36,7 @@ class Table(Kind):
     """
 
     name: ClassVar[str] = "table"
+    repeats_by_chance: ClassVar[bool] = True
     columns: list[dict[str, Any]]
 
     def __post_init__(self) -> None:
@@ -135,6 +137,8 @@ def _fit_column(name: str, cells: Array) -> dict[str, Any] | str:
     if wrong.sum() > 0.1 * len(values):
         counts = Counter(_categories(cells))
         gaps = counts.pop("", 0)
+        if all(map(_DATE.match, counts)):
+            return "dates"
         if 2 * len(counts) > counts.total() > 0 and len(counts) > 4:
             return "an id or free text"
         common = [value for value, count in (counts + Counter({"": gaps})).most_common(_MOST_CATEGORIES) if count > 1]

@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from nearkin.data.table import Rows, is_frame
 from nearkin.errors import NearkinError
 from nearkin.kinds.base import Kind
 from nearkin.metrics.inputs import as_vectors
@@ -26,6 +27,8 @@ class Vector(Kind):
         return (self.dim,)
 
     def collect(self, items: Any) -> Array:
+        if isinstance(items, Rows) or is_frame(items):
+            items = np.column_stack(list(Rows.of(items).columns.values()))
         several = hasattr(items, "__len__") and len(items) and np.ndim(next(iter(items)))
         vectors = as_vectors(items if several else [items])
         if vectors.shape[1] != self.dim:

@@ -12,6 +12,7 @@ DEFAULT_RATE = 0.01
 HIGHEST_DEFAULT_FAR = 0.1
 # With no false accept in n independent trials, 97.5% confidence bounds the rate by 3.7 / n.
 NO_EVENTS = 3.7
+MOST_SAMPLES = 8_000
 ROUNDING = 1 + 1e-9
 
 
@@ -123,6 +124,8 @@ def check_far(far: float, units: int, split: str) -> None:
     floor = far_floor(units, split)
     if far * ROUNDING < floor:
         ratio = 2 * NO_EVENTS / far
+        if split == "sample" and ratio > MOST_SAMPLES:
+            raise NearkinError(f"Calibration by sample states no rate as low as {far:g}. Ask for 0.001 or more.")
         unit, needed = ("identities", 0.5 + math.sqrt(0.25 + ratio)) if split == "identity" else ("items", ratio)
         raise NearkinError(
             f"{units:,} calibration {unit} can state no false-accept rate below {min(floor, 1):.3g}. "

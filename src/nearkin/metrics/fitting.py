@@ -8,6 +8,7 @@ from nearkin.errors import NearkinError
 from nearkin.metrics.calibration import (
     DEFAULT_RATE,
     HIGHEST_DEFAULT_FAR,
+    MOST_SAMPLES,
     ROUNDING,
     Calibration,
     Rule,
@@ -101,6 +102,6 @@ def _thin(codes: Array, split: str) -> Array:
     order = np.lexsort((rng.random(len(codes)), codes))
     order = order[(rng.permutation(codes.max() + 1) < _MOST_IDENTITIES)[codes[order]]]
     place = np.arange(len(order)) - np.searchsorted(codes[order], codes[order])
-    budget = max(_MOST_ITEMS, 2 * int(np.sum(place == 0)))
+    budget = max(_MOST_ITEMS if split == "identity" else MOST_SAMPLES, 2 * int(np.sum(place == 0)))
     each = int(np.searchsorted(np.cumsum(np.bincount(place)), budget, side="right"))
     return order[place < (min(each, _MOST_ITEMS_EACH) if split == "identity" else each)]

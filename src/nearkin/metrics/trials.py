@@ -21,11 +21,13 @@ class Curve:
     bound: Array
     frr: Array | None
     floor: float
+    spotless_up_to: float
+    """Up to this rate, no impostor that was seen may pass, whatever the bound says."""
 
     def threshold_for(self, far: float) -> float:
-        """The largest threshold whose bound keeps `far`. At the floor it lies below every impostor seen."""
+        """The largest threshold whose bound keeps `far`."""
         allowed = self.far == 0
-        if far > self.floor * ROUNDING:
+        if far > self.spotless_up_to * ROUNDING:
             allowed |= self.bound <= far
         return float(self.thresholds[np.flatnonzero(allowed)[-1]])
 
@@ -53,7 +55,8 @@ class Trials:
         self._genuine_trials = enrolments * (items - k)
 
         identities, owners = len(items), int(np.count_nonzero(enrolments))
-        if split == "identity":
+        self._by_identity = split == "identity"
+        if self._by_identity:
             self._probe_unit = codes
             self._floor = NO_EVENTS / (owners * (owners - 1) / 2 + owners * (identities - owners))
         else:
@@ -108,7 +111,7 @@ class Trials:
         thresholds[0] -= step
         frr = (1 - np.cumsum(genuine)[:-1] / genuine.sum()).clip(0, 1) if genuine.any() else None
         far, bound = self._bound(accepted.reshape(self._units, _THRESHOLDS).cumsum(axis=1))
-        return Curve(thresholds, far, bound, frr, self._floor)
+        return Curve(thresholds, far, bound, frr, self._floor, self._floor if self._by_identity else 0)
 
     def _bound(self, accepted: Array) -> tuple[Array, Array]:
         """far and its upper confidence bound, from the weight of accepted trials (units, thresholds).

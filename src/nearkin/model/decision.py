@@ -1,10 +1,13 @@
 """The answer to "is this the same?"."""
 
-from dataclasses import dataclass
+import logging
+from dataclasses import dataclass, replace
 from typing import Self
 
 from nearkin.errors import NearkinError
 from nearkin.metrics.calibration import Calibration, OperatingPoint
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -52,3 +55,28 @@ def required(calibration: Calibration | None) -> Calibration:
             "Run `nearkin calibrate` on labelled items, or name a distance with --threshold."
         )
     return calibration
+
+
+def succeed(old: Calibration | None, new: Calibration) -> Calibration:
+    """`new`, with the stricter default rate of `old` as far as it can state that."""
+    if old and old.far and new.far and old.far < new.far:
+        new = replace(new, far=max(old.far, new.floor))
+        if new.floor > old.far:
+            log.warning("The default far rises from %.3g to %.3g: this data can state no less.", old.far, new.floor)
+    if new.far and (frr := new.operating_point().frr or 0) > 0.5:
+        log.warning(
+            "At far %.3g, %.0f%% of genuine probes are rejected. Allow a higher --far, enrol several items each, "
+            "or bring more identities.",
+            new.far,
+            100 * frr,
+        )
+    return new
+
+
+def check_still_decides(old: Calibration | None, new: Calibration | None) -> None:
+    """Before one calibration overwrites another."""
+    if old and old.far and not (new and new.far):
+        raise NearkinError(
+            "This data is too little for a default threshold, so the present calibration was kept. "
+            "Give 10 or more identities, or name a rate with --far."
+        )

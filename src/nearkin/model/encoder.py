@@ -18,6 +18,7 @@ class Encoder:
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read once, when the library loads
         import onnxruntime
 
+        self._onnx = onnx
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4
         options.intra_op_num_threads = cores()
@@ -28,6 +29,9 @@ class Encoder:
         except Exception as error:  # onnxruntime's errors share no narrower base
             raise NearkinError(f"The encoder is not a self-contained ONNX model: {error}") from error
         self._input = self._session.get_inputs()[0]
+
+    def __reduce__(self) -> tuple[type, tuple[bytes]]:
+        return Encoder, (self._onnx,)
 
     def __call__(self, inputs: Array) -> Array:
         size = 1 if self._input.shape[:1] == [1] else max(1, _BATCH_VALUES // inputs[0].size)

@@ -20,8 +20,9 @@ from nearkin.kinds.base import describe
 from nearkin.metrics import Calibration
 from nearkin.metrics.scoring import identity_distance
 from nearkin.model import folder
-from nearkin.model.decision import Decision
+from nearkin.model.decision import Decision, succeed
 from nearkin.model.encoder import Encoder
+from nearkin.model.seen import digests, marks, name_digests
 from nearkin.neighbors import Array
 
 log = logging.getLogger(__name__)
@@ -52,7 +53,7 @@ class Model:
     license: str | None = None
     training: dict[str, Any] = field(default_factory=dict)
     seen: Array | None = None
-    """The `digests` of the items that it was fitted on."""
+    """The `marks` of the items that it was fitted on, and under a sample split the digests of their names."""
 
     @classmethod
     def for_vectors(cls, dim: int) -> Self:
@@ -63,7 +64,9 @@ class Model:
         """A float32 array (n, dim). One unusable item is an error."""
         if isinstance(items, list | tuple) and not items:
             return np.empty((0, self.dim), np.float32)
-        return np.concatenate([self.encode(part.all_or_error()) for part in self.kind.chunks(self.kind.collect(items))])
+        return np.concatenate(
+            [self.encode(part.all_or_error(), part.kept) for part in self.kind.chunks(self.kind.collect(items))]
+        )
 
     def embed_one(self, item: Any) -> Array:
         vectors = self.embed(item)
@@ -75,7 +78,7 @@ class Model:
         """Unless `strict`, this goes on past a few unusable items and lists them."""
         parts, hashes = [], []
         for part in self.kind.chunks(self.kind.collect(dataset.items)):
-            parts.append(replace(part, rows=self.encode(part.all_or_error() if strict else part.rows)))
+            parts.append(replace(part, rows=self.encode(part.all_or_error() if strict else part.rows, part.kept)))
             hashes.append(digests(part.rows))
         whole = Prepared.join(parts).most_or_error()
         if len(whole.kept) + len(whole.skipped) != len(dataset):
@@ -84,10 +87,10 @@ class Model:
 
     def has_seen(self, embedded: Embedded) -> Array:
         """Which of these items the model was fitted on."""
-        return np.isin(embedded.digests, embedded.digests[:0] if self.seen is None else self.seen)
+        return np.isin(marks(self.kind, embedded.digests, embedded.dataset.labels), self._seen)
 
-    def encode(self, rows: Array) -> Array:
-        """Prepared rows to vectors."""
+    def encode(self, rows: Array, positions: Array | None = None) -> Array:
+        """Prepared rows to vectors. A message calls them by their `positions`."""
         if not len(rows):
             return np.empty((0, self.dim), np.float32)
         vectors = self.kind.scale(rows)
@@ -99,8 +102,11 @@ class Model:
         if self.unit_length:
             with np.errstate(invalid="ignore"):
                 vectors = vectors / np.linalg.norm(vectors.astype(np.float64), axis=1, keepdims=True)
-        if not np.isfinite(vectors).all():
-            raise ItemError("An item's vector is zero or not finite, so it cannot be compared. Leave it out.")
+        if not (finite := np.isfinite(vectors).all(axis=1)).all():
+            position = finite.argmin() if positions is None else positions[finite.argmin()]
+            raise ItemError(
+                f"The vector of item {position} is zero or not finite, so it has no direction. Leave it out."
+            )
         return vectors.astype(np.float32, copy=False)
 
     def compare(self, a: Any, b: Any, *, far: float | None = None, threshold: float | None = None) -> Decision:
@@ -108,18 +114,25 @@ class Model:
         distance = identity_distance(self.embed_one(a), self.embed_one(b)[None])
         return Decision.make(distance, self.calibration, far, threshold)
 
-    def calibrate(self, data: Any, *, far: float | None = None, split: str = "identity") -> Self:
-        """A new model with thresholds for this data: a path or (items, labels)."""
-        return self.calibrated_on(self.unseen(data, split), far, split)
+    def calibrate(self, data: Any, *, far: float | None = None, split: str | None = None) -> Self:
+        """A new model with thresholds for this data.
+
+        The split is "identity", unless the model was trained by "sample" on most of these identities.
+        """
+        embedded, split = self.unseen(data, split)
+        return self.calibrated_on(embedded, far, split)
 
     def calibrated_on(self, embedded: Embedded, far: float | None, split: str) -> Self:
         calibration = metrics.calibrate(embedded.vectors, embedded.dataset.codes, far=far, split=split)
-        return replace(self, calibration=calibration)
+        return replace(self, calibration=succeed(self.calibration if far is None else None, calibration))
 
-    def unseen(self, data: Any, split: str) -> Embedded:
-        """Embed data without what the model was fitted on, where its errors would look too rare."""
+    def unseen(self, data: Any, split: str | None) -> tuple[Embedded, str]:
+        """Embed data without what the model was fitted on, where its errors would look too rare. With the split."""
         dataset, vectors, hashes, skipped = embedded = self.embed_dataset(read(data))
         seen = self.has_seen(embedded)
+        if split is None:
+            known = np.isin(name_digests(set(dataset.labels)), self._seen)
+            split = "sample" if known.mean() > 0.5 else "identity"
         if split == "identity":
             seen = seen | (2 * np.bincount(dataset.codes, seen) >= np.bincount(dataset.codes))[dataset.codes]
         if seen.all():
@@ -131,7 +144,7 @@ class Model:
                 describe(dataset.items, int(seen.argmax())),
             )
         kept = np.flatnonzero(~seen)
-        return Embedded(dataset.take(kept), vectors[kept], hashes[kept], skipped)
+        return Embedded(dataset.take(kept), vectors[kept], hashes[kept], skipped), split
 
     def info(self) -> dict[str, Any]:
         """The card, with the calibration in short."""
@@ -190,6 +203,10 @@ class Model:
         head = {"format": FORMAT, "kind": preparation.pop("kind"), "preparation": preparation}
         return head | {name: getattr(self, name) for name in names}
 
+    @property
+    def _seen(self) -> Array:
+        return np.empty(0, "<u8") if self.seen is None else self.seen
+
     @cached_property
     def _encoder(self) -> Encoder:
         assert self.encoder is not None
@@ -202,8 +219,3 @@ class Model:
 def load(model: Model | str | os.PathLike[str]) -> Model:
     """Open a model folder."""
     return model if isinstance(model, Model) else Model.from_files(folder.read(Path(model)), os.fspath(model))
-
-
-def digests(rows: Array) -> Array:
-    """64 bits for each prepared item: enough to know it again under another name, too few to show it."""
-    return np.frombuffer(b"".join(hashlib.sha256(row.tobytes()).digest()[:8] for row in rows), "<u8")

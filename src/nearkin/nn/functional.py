@@ -22,7 +22,7 @@ def contrastive_loss(
 ) -> Tensor:
     """d² for a matching pair, max(0, margin − d)² for any other. Nothing is normalised."""
     d = distance(u, v)
-    matching = torch.as_tensor(same, device=d.device).bool()
+    matching = torch.as_tensor(same, device=d.device) > 0
     if matching.ndim and matching.numel() != d.numel():
         raise NearkinError(f"`same` needs one entry for each of the {d.numel()} pairs, not {matching.numel()}.")
     matching = matching.reshape(d.shape) if matching.ndim else matching

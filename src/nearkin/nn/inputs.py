@@ -11,14 +11,15 @@ from nearkin.errors import NearkinError
 
 def check_batch(embeddings: Tensor, labels: Tensor) -> Tensor:
     """The labels, on the embeddings' device."""
-    if not isinstance(labels, Tensor):
-        raise NearkinError(f"Labels must be a tensor of integers, not a {type(labels).__name__}.")
+    for each in (embeddings, labels):
+        if not isinstance(each, Tensor):
+            raise NearkinError(f"Embeddings and labels must be tensors, not a {type(each).__name__}.")
     if embeddings.ndim != 2 or labels.shape != embeddings.shape[:1] or not len(labels):
         raise NearkinError(
             "A loss takes embeddings (batch, dim) and labels (batch,), "
             f"not {tuple(embeddings.shape)} and {tuple(labels.shape)}."
         )
-    return labels.to(embeddings.device).contiguous()
+    return labels.to(embeddings.device, torch.long if labels.dtype == torch.bool else None).contiguous()
 
 
 def check_positive(**settings: float) -> None:

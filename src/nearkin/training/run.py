@@ -17,7 +17,8 @@ from nearkin.metrics.calibration import check_far, far_floor
 from nearkin.metrics.fitting import check_split
 from nearkin.model import Model
 from nearkin.model.folder import check_destination
-from nearkin.model.model import Embedded, digests
+from nearkin.model.model import Embedded
+from nearkin.model.seen import digests
 from nearkin.training.choosing import fitted_kind, possible_split
 from nearkin.training.ladder import climb, needs_network, warm_up
 from nearkin.training.loading import load

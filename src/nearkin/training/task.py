@@ -12,7 +12,7 @@ from nearkin.data.splits import some_identities
 from nearkin.errors import NearkinError
 from nearkin.kinds import Kind
 from nearkin.model import Model
-from nearkin.model.model import digests
+from nearkin.model.seen import digests, marks, name_digests
 from nearkin.neighbors import Array
 
 
@@ -55,7 +55,9 @@ class Task:
 
     @cached_property
     def seen(self) -> Array:
-        return np.unique(digests(self.fit.rows))
+        labels = self.fit.dataset.labels
+        names = name_digests(set(labels) if self.split == "sample" else ())
+        return np.union1d(marks(self.kind, digests(self.fit.rows), labels), names)
 
     def score(self, vectors: Array) -> float:
         """MAP@R of the vectors of `scored`."""

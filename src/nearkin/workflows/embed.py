@@ -21,7 +21,7 @@ def embed_to_file(model: Model, dataset: Dataset, path: Path) -> None:
         raise NearkinError(f"Vectors go to a .npy or a .parquet file, not to {path.name}.")
     chunks = model.kind.chunks(model.kind.collect(dataset.items))
     with replacing(path) as file:
-        vectors = ((part.kept, model.encode(part.all_or_error())) for part in chunks)
+        vectors = ((part.kept, model.encode(part.all_or_error(), part.kept)) for part in chunks)
         writers[path.suffix.lower()](file, dataset, model.dim, vectors)
 
 

@@ -5,6 +5,8 @@ import os
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from nearkin.data import counted, read
 from nearkin.model import Model, load
 from nearkin.report import ModelEvaluation, examine, measure, write
@@ -23,6 +25,8 @@ def evaluate(
     model = load(model)
     tested = model.embed_dataset(read(data))
     references = None if gallery is None else model.embed_dataset(read(gallery))
+    if references and not model.kind.repeats_by_chance and (twice := np.isin(tested.digests, references.digests)).any():
+        log.warning("The gallery holds %s of the data too. Each finds itself.", counted(twice.sum(), "item"))
     if report is None:
         evaluation = measure(model, tested, references)
     else:

@@ -58,7 +58,10 @@ def to_onnx(module: torch.nn.Module, shape: tuple[int, ...]) -> bytes:
     with warnings.catch_warnings(action="ignore", category=FutureWarning):
         # An example batch of one would fix the batch size.
         program = torch.onnx.export(
-            module, (torch.zeros(2, *shape),), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},), verbose=False
+            torch.nn.Sequential(module).eval(),  # one input, whatever the signature of `forward`
+            (torch.zeros(2, *shape),),
+            dynamic_shapes=({0: torch.export.Dim.DYNAMIC},),
+            verbose=False,
         )
     assert program is not None
     for node in program.model.graph.all_nodes():
