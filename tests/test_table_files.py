@@ -41,6 +41,8 @@ FORMS = {
     "empty rows": CLEAN.replace("\n", "\n\n,,,\n").encode(),
     "trailing commas": CLEAN.replace("\n", ",,\n").encode(),
     "spaces and capitals": CLEAN.replace("label,size", "LABEL,Size").replace(",", " , ").encode(),
+    "accounting": CLEAN.replace("-0.125", "(0.125)").encode(),
+    "a total": f"{CLEAN}Total,3.375,1230.25,\n".encode(),
     "a word for a gap": CLEAN.replace(",,", ",N/A,").encode(),
 }
 

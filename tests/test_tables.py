@@ -166,3 +166,9 @@ def test_a_feature_is_never_taken_for_the_label():
     kind = Table([{"name": "category", "categories": ["a", "b"]}])
     with pytest.raises(NearkinError, match="is a feature.*--label"):
         kind.inputs(nearkin.data.read(pd.DataFrame({"shop": [1, 2], "category": ["a", "b"]})).items)
+
+
+@pytest.mark.parametrize("form", ["{} kg", "${}", "{}%"])
+def test_numbers_with_units_are_not_dropped_as_text(form):
+    with pytest.raises(NearkinError, match="mixes numbers with text"):
+        Table.fitted(pd.DataFrame({"x": [form.format(number / 4) for number in range(20)]}), np.arange(20) % 2)

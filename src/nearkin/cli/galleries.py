@@ -160,7 +160,7 @@ def rebuild(
 
 def _probes(gallery: "nearkin.Gallery", files: list[Path]) -> tuple[Any, list[str]]:
     """The items in these files, and what to call each: a table holds many."""
-    from nearkin.kinds.base import describe
+    from nearkin.data import describe
 
     probes = gallery.model.kind.collect(files)
     return probes, [describe(probes, position) for position in range(len(probes))]

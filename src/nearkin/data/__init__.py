@@ -5,14 +5,14 @@ import os
 from pathlib import Path
 from typing import Any
 
-from nearkin.data.dataset import Dataset, Skipped, counted, identity_name, item_name, take
+from nearkin.data.dataset import Dataset, Skipped, counted, describe, identity_name, item_name, take
 from nearkin.data.folders import read_folder
 from nearkin.data.labelled_tables import from_rows
 from nearkin.data.table import Rows, is_frame
 from nearkin.data.table_files import read_rows
 from nearkin.errors import NearkinError
 
-__all__ = ["Dataset", "Rows", "Skipped", "counted", "identity_name", "item_name", "read", "take"]
+__all__ = ["Dataset", "Rows", "Skipped", "counted", "describe", "identity_name", "item_name", "read", "take"]
 
 log = logging.getLogger(__name__)
 

@@ -31,6 +31,8 @@ class Dataset:
     labels: Array
     groups: Array
     """Identities of one group look alike. The empty string is no group."""
+    positions: Array | None = None
+    """Where each item stood in the data that this is a part of."""
 
     @classmethod
     def of(cls, items: Any, labels: Any) -> Self:
@@ -64,12 +66,23 @@ class Dataset:
         return len(set(self.labels))
 
     def take(self, indices: Any) -> Self:
-        return type(self)(take(self.items, indices), self.labels[indices], self.groups[indices])
+        positions = np.arange(len(self)) if self.positions is None else self.positions
+        return type(self)(take(self.items, indices), self.labels[indices], self.groups[indices], positions[indices])
+
+    def describe(self, index: int) -> str:
+        return describe(self.items, index, index if self.positions is None else self.positions[index])
 
 
 def counted(number: int, noun: str) -> str:
     """As in `1 identity` and `1,200 identities`."""
     return f"{number:,} " + (noun if number == 1 else noun[:-1] + "ies" if noun[-1] == "y" else noun + "s")
+
+
+def describe(items: Any, index: int, position: int | None = None) -> str:
+    """What to call an item in a message: its path, its row, or its position among those that the user gave."""
+    if isinstance(items, Rows):
+        return items.describe(index)
+    return item_name(items[index]) or f"item {index if position is None else position}"
 
 
 def take(items: Any, indices: Any) -> Any:

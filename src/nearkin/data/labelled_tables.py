@@ -34,7 +34,9 @@ def from_rows(rows: Rows, folder: Path, label: str | None, item: str | None, *, 
         raise NearkinError(f"{rows.origin or 'The table'} has no column beside its labels. Add paths or features.")
     if not labelled:
         labels = np.where(labels == "", rows.numbers.astype(str), labels)
-    if (gaps := labels == "").any():
+    if (gaps := labels == "").all():
+        raise NearkinError(f"The column {label!r} is empty. Fill in the identities, or name another with --label.")
+    if gaps.any():
         log.warning(
             "Left out %s without a label, such as %s.",
             counted(gaps.sum(), "row"),

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import logging
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -17,8 +18,11 @@ import numpy as np
 from nearkin.data.table import Rows, as_text
 from nearkin.errors import NearkinError, file_errors
 
+log = logging.getLogger(__name__)
+
 SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".parquet", ".jsonl")
 _TOP_ROWS = 50
+_TOTAL = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
 
 
 def read_rows(path: Path) -> Rows:
@@ -112,6 +116,8 @@ def _grid(lines: Sequence[Sequence[Any]], path: Path) -> Rows:
     header, numbers = list(lines[numbers[top] - 1]), numbers[top + 1 :]
     while not as_text(header[-1]):
         header.pop()
+    if numbers and _TOTAL.fullmatch(next(filter(None, map(as_text, lines[numbers[-1] - 1])))):
+        log.warning("Left out row %d of %s, which is a total.", numbers.pop(), path)
     body = [lines[number - 1] for number in numbers]
     for number, line in zip(numbers, body, strict=True):
         if len(line) < len(header) or any(map(as_text, line[len(header) :])):

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from nearkin.data import Rows, Skipped, item_name, take
+from nearkin.data import Skipped, describe, take
 from nearkin.errors import ItemError, NearkinError
 from nearkin.neighbors import Array, slices
 
@@ -101,10 +101,3 @@ class Kind(ABC):
     def inputs(self, items: Any) -> Array:
         """Exactly what the encoder receives for these items. Train your own network on this."""
         return self.scale(self.prepare(items).all_or_error())
-
-
-def describe(items: Any, position: int) -> str:
-    """What to call an item in a message."""
-    if isinstance(items, Rows):
-        return items.describe(position)
-    return item_name(items[position]) or f"item {position}"

@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+import unicodedata
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +24,8 @@ _MOST_CATEGORIES = 64
 _ID_NAME = re.compile(
     r"(.*\b)?(id|uuid|guid)|id\b.*|(row|line)( ?(id|no|num|number))?|(row )?(index|idx)|index level \d+|unnamed \d+"
 )
+_ACCOUNTING = re.compile(r"^\(([\d.]+)\)$|^([\d.]+)-$")
+_QUANTITY = re.compile(r"-?[$€£¥]? ?-?[\d.,]*\d( ?[$€£¥%]| [^\W\d]{1,4})?")
 _DATE = re.compile(r"\d{1,4}[-/.]\d{1,2}[-/.]\d{2,4}")
 _SERIAL_NAME = re.compile(r".*(\b(no|nr|num|number|key|code|ref|serial|account|index)|id)")
 
@@ -116,8 +119,10 @@ def _numbers(cells: Array) -> tuple[Array, Array]:
 
 
 def _number(text: str) -> float:
+    """Infinity for what is no number."""
+    text = unicodedata.normalize("NFKC", {"": "nan", "true": "1", "false": "0"}.get(text, text)).replace("−", "-")
     try:
-        return float({"": "nan", "true": "1", "false": "0"}.get(text, text).replace("−", "-"))
+        return float(_ACCOUNTING.sub(r"-\1\2", text))
     except ValueError:
         return np.inf
 
@@ -140,6 +145,11 @@ def _fit_column(name: str, cells: Array) -> dict[str, Any] | str:
         if all(map(_DATE.match, counts)):
             return "dates"
         if 2 * len(counts) > counts.total() > 0 and len(counts) > 4:
+            if 2 * sum(count for text, count in counts.items() if _QUANTITY.fullmatch(text)) > counts.total():
+                raise NearkinError(
+                    f"The column {name!r} mixes numbers with text, such as {as_text(cells[wrong.argmax()])!r}. "
+                    "Leave bare numbers in it, or remove it."
+                )
             return "an id or free text"
         common = [value for value, count in (counts + Counter({"": gaps})).most_common(_MOST_CATEGORIES) if count > 1]
         varies = len(counts) + bool(gaps) > 1 and common

@@ -16,7 +16,6 @@ from nearkin import kinds, metrics
 from nearkin.data import Dataset, Skipped, read
 from nearkin.errors import ItemError, NearkinError
 from nearkin.kinds import Kind, Prepared
-from nearkin.kinds.base import describe
 from nearkin.metrics import Calibration
 from nearkin.metrics.scoring import identity_distance
 from nearkin.model import folder
@@ -141,7 +140,7 @@ class Model:
             log.warning(
                 "Left out %s items of the training data, such as %s.",
                 f"{seen.sum():,}",
-                describe(dataset.items, int(seen.argmax())),
+                dataset.describe(int(seen.argmax())),
             )
         kept = np.flatnonzero(~seen)
         return Embedded(dataset.take(kept), vectors[kept], hashes[kept], skipped), split

@@ -1,5 +1,6 @@
 """The pairs that a model gets most wrong, and the items whose label looks wrong."""
 
+import os
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -19,6 +20,7 @@ _VOTERS = 5
 class Item(NamedTuple):
     identity: str
     item: Any
+    name: str
 
 
 class Mistake(NamedTuple):
@@ -37,30 +39,32 @@ class Located:
     """Items with their identities and vectors."""
 
     items: list[Any]
+    names: Array
     labels: Array
     vectors: Array
 
     @classmethod
     def of(cls, dataset: Dataset, vectors: Array) -> Self:
         some = some_identities(dataset.codes, _SEARCHED_ITEMS, each=20)
-        return cls(list(take(dataset.items, some)), dataset.labels[some], vectors[some])
+        names = np.array([os.path.basename(dataset.describe(position)) for position in some], object)
+        return cls(list(take(dataset.items, some)), names, dataset.labels[some], vectors[some])
 
     @cached_property
     def codes(self) -> Array:
         return encode(self.labels)
 
     def take(self, indices: Array) -> Self:
-        return type(self)(take(self.items, indices), self.labels[indices], self.vectors[indices])
+        return type(self)(take(self.items, indices), self.names[indices], self.labels[indices], self.vectors[indices])
 
     def join(self, other: Self) -> Self:
         labels, vectors = (
             np.concatenate([self.labels, other.labels]),
             np.vstack([self.vectors, other.vectors]),
         )
-        return type(self)(self.items + other.items, labels, vectors)
+        return type(self)(self.items + other.items, np.concatenate([self.names, other.names]), labels, vectors)
 
     def __getitem__(self, position: int | np.integer) -> Item:
-        return Item(self.labels[position], self.items[position])
+        return Item(self.labels[position], self.items[position], self.names[position])
 
 
 def worst_impostors(probes: Located, references: Located) -> list[Mistake]:

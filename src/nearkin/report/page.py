@@ -2,7 +2,6 @@
 
 import base64
 import io
-import os
 import textwrap
 from itertools import islice
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from nearkin.data import counted, item_name
+from nearkin.data import counted
 from nearkin.data.splits import some_identities
 from nearkin.data.table import as_text
 from nearkin.files import replacing
@@ -38,7 +37,6 @@ def write(path: Path, findings: Findings) -> None:
         "percent": percent,
         "counted": counted,
         "thumbnail": _thumbnail,
-        "file_name": _file_name,
         "summary": _summary,
     }
     page = environment.get_template("report.html").render(
@@ -114,7 +112,3 @@ def _summary(item: Any) -> str:
     return textwrap.shorten(
         ", ".join(f"{name}: {as_text(cell)}" for name, cell in islice(cells, 30)), 140, placeholder=" …"
     )
-
-
-def _file_name(item: Any) -> str:
-    return os.path.basename(item_name(item) or "")

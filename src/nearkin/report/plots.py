@@ -30,9 +30,10 @@ def distances(roc: Roc, threshold: float | None) -> str:
         shares = np.diff(side.share(edges[1:]), prepend=0)
         axes.stairs(shares, edges, fill=True, color=colour, alpha=0.6, label=label)
     if threshold is not None:
-        axes.axvline(threshold, color=INK, linestyle="--", linewidth=1, label="Threshold")
+        axes.axvline(threshold, ymax=0.78, color=INK, linestyle="--", linewidth=1, label="Threshold")
     axes.yaxis.set_major_formatter(PercentFormatter(1, 0))
-    axes.legend(frameon=False, loc="upper left")
+    axes.set_ylim(top=1.35 * axes.get_ylim()[1])
+    axes.legend(frameon=False, loc="upper left", ncols=2, columnspacing=0.8, handlelength=1.2)
     return _svg(axes)
 
 
@@ -42,8 +43,8 @@ def roc_curve(roc: Roc, threshold: float | None) -> str:
     far, tar, _ = roc.curve(200)
     axes.plot(np.log10(np.maximum(far, least)), tar, color=GOOD)
     if threshold is not None:
-        _mark(axes, np.log10(max(float(roc.far(threshold)), least)), 1 - float(roc.frr(threshold)))
-    powers = np.arange(np.ceil(np.log10(least)), 1)
+        _mark(axes, np.log10(max(float(roc.far(threshold)), least)), 1 - float(roc.frr(threshold)), below=True)
+    powers = np.arange(0, np.log10(least) - 1e-9, -2 if least < 1e-4 else -1)
     axes.set_xticks(powers, _percents(10**powers))
     axes.set_ylim(-0.02, 1.02)
     axes.yaxis.set_major_formatter(PercentFormatter(1, 0))
@@ -59,7 +60,7 @@ def det_curve(roc: Roc, threshold: float | None) -> str:
     axes.plot(deviate(far), deviate(1 - tar), color=GOOD)
     if threshold is not None:
         _mark(axes, *(float(deviate(rate)) for rate in (roc.far(threshold), roc.frr(threshold))))
-    ticks = np.array([1e-4, 1e-3, 0.01, 0.1, 0.5])
+    ticks = np.array([1e-3, 0.01, 0.1, 0.5])
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_ticks(deviate(ticks), _percents(ticks))
     axes.set(xlim=(-4.2, 0.8), ylim=(-4.2, 0.8))
@@ -106,15 +107,15 @@ def _flatten(vectors: Array) -> Array:
 
 
 def _axes(x: str, y: str) -> Axes:
-    axes = Figure((4.6, 3.1)).add_axes((0.15, 0.16, 0.82, 0.81))
+    axes = Figure((4.6, 3.1)).add_axes((0.18, 0.16, 0.77, 0.81))
     axes.set(xlabel=x, ylabel=y)
     axes.spines[["top", "right"]].set_visible(False)
     return axes
 
 
-def _mark(axes: Axes, x: float, y: float) -> None:
-    axes.plot(x, y, "o", color=INK, label="Threshold")
-    axes.legend(frameon=False)
+def _mark(axes: Axes, x: float, y: float, *, below: bool = False) -> None:
+    axes.plot(x, y, "o", color=INK)
+    axes.annotate("Threshold", (x, y), (6, -14 if below else 6), textcoords="offset points")
 
 
 def _percents(rates: Array) -> list[str]:

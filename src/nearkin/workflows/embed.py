@@ -9,7 +9,6 @@ import numpy as np
 from nearkin.data import Dataset
 from nearkin.errors import NearkinError
 from nearkin.files import replacing
-from nearkin.kinds.base import describe
 from nearkin.model import Model
 from nearkin.neighbors import Array
 
@@ -38,7 +37,7 @@ def _write_parquet(file: BinaryIO, dataset: Dataset, dim: int, chunks: Iterator[
     schema = pa.schema({"identity": pa.string(), "name": pa.string(), "vector": pa.list_(pa.float32(), dim)})
     with ParquetWriter(file, schema) as writer:
         for positions, vectors in chunks:
-            names = [describe(dataset.items, position) for position in positions]
+            names = [dataset.describe(position) for position in positions]
             columns = [
                 dataset.labels[positions],
                 names,
