@@ -172,3 +172,10 @@ def test_a_feature_is_never_taken_for_the_label():
 def test_numbers_with_units_are_not_dropped_as_text(form):
     with pytest.raises(NearkinError, match="mixes numbers with text"):
         Table.fitted(pd.DataFrame({"x": [form.format(number / 4) for number in range(20)]}), np.arange(20) % 2)
+
+
+def test_a_category_that_looks_like_a_number_is_known_again(tmp_path):
+    kind = Table.fitted(pd.DataFrame({"grade": ["007", "A1", "2.50"] * 4}), np.arange(12) % 2)
+    (tmp_path / "probe.csv").write_text("grade,other\n007,x\n2.50,x\n")
+    assert (kind.inputs(tmp_path / "probe.csv") == kind.inputs([{"grade": "007"}, {"grade": 2.5}])).all()
+    assert kind.inputs(tmp_path / "probe.csv").sum() == 2

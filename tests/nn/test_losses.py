@@ -169,3 +169,12 @@ def test_bad_input_names_its_cause():
         nn.TripletLoss(mining="hardest")
     with pytest.warns(UserWarning, match="degrees"):
         nn.ArcFaceLoss(3, DIM, margin=0.5)
+
+
+@every_loss
+def test_nothing_is_read_back_from_the_device(name, monkeypatch):
+    monkeypatch.setattr(torch, "is_autocast_enabled", lambda device: False)  # it does not know this device
+    # A tensor on "meta" has no values, so reading one fails, as does mixing it with one on the CPU.
+    x, labels = (each.to("meta") for each in batch())
+    value, gradient = value_and_gradient(CASES[name].make().to("meta"), x, labels)
+    assert (value.shape, gradient.shape, gradient.is_meta) == ((), x.shape, True)

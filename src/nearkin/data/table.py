@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -110,6 +111,7 @@ def is_row(value: Any) -> bool:
     return isinstance(value, Mapping) or (hasattr(value, "iloc") and not is_frame(value))
 
 
+@lru_cache(maxsize=8192)
 def column_key(name: str) -> str:
     """`Petal Width` and `petal_width` are one column."""
     return re.sub(r"[\s_]+", " ", name).casefold()

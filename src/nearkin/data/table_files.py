@@ -7,6 +7,7 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -134,19 +135,26 @@ def _number_pattern(decimal: str, thousands: str) -> re.Pattern[str]:
 
 
 _POINT, _COMMA = _number_pattern(".", ","), _number_pattern(",", ".")
-_GROUPED = re.compile(r"\d[, '\xa0\u202f]\d")
+_MARKS = ", '\xa0\u202f"
+_GROUPED = re.compile(rf"\d[{_MARKS}]\d")
 
 
 def with_plain_numbers(rows: Rows) -> Rows:
-    """Rewrite decimal commas and thousands separators. The whole file is the evidence for what a comma means."""
-    joined = ("\n".join(map(str, column)) for column in rows.columns.values() if column.dtype == object)
-    if not rows.semicolons and not any(
-        mark in text and _GROUPED.search(text) for text in joined for mark in ", '\xa0\u202f"
-    ):
+    """Columns of numbers as arrays, which are many times smaller than their text."""
+    columns = dict(_without_separators(rows).columns)
+    for name, column in columns.items():
+        with suppress(TypeError, ValueError):
+            columns[name] = column.astype(np.float64)
+    return replace(rows, columns=columns)
+
+
+def _without_separators(rows: Rows) -> Rows:
+    """Rewrite decimal commas and thousands separators. The whole file is the evidence for what a mark means."""
+    columns = [column for column in rows.columns.values() if column.dtype == object]
+    texts = ("\n".join(map(str, column.tolist())) for column in columns)
+    if not rows.semicolons and not any(any(map(text.__contains__, _MARKS)) and _GROUPED.search(text) for text in texts):
         return rows
-    cells = {
-        cell for column in rows.columns.values() if column.dtype == object for cell in column if isinstance(cell, str)
-    }
+    cells = {cell for column in columns for cell in column if isinstance(cell, str)}
     point, comma = ({cell for cell in cells if pattern.fullmatch(cell)} for pattern in (_POINT, _COMMA))
     if point == comma and (
         unclear := sorted(cell for cell in point if "," in cell or (rows.semicolons and "." in cell))

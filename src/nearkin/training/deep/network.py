@@ -18,7 +18,7 @@ from nearkin.training.settings import Budget, Place, Recipe
 from nearkin.training.task import Candidate, Task
 
 _DIM = 128
-_FINISHING_SECONDS = 3.5
+_FINISHING_SECONDS, _SECONDS_AN_ITEM = 4.0, 2e-4
 
 
 @cache
@@ -50,7 +50,9 @@ def train_network(task: Task, recipe: Recipe, budget: Budget, place: Place) -> C
         batches = Batches(task.kind, task.fit, recipe.seed, device)
         objective = Objective(recipe, batches.classes, dim).to(device)
         loop = Loop(network, objective, batches, task, checkpoint)
-        loop.run(steps, budget, reserve=_FINISHING_SECONDS + 0.02 * budget.seconds)
+        # What follows is the export, and embedding items for the calibration and the report.
+        reserve = _FINISHING_SECONDS + 0.02 * budget.seconds + _SECONDS_AN_ITEM * len(task.held.rows)
+        loop.run(steps, budget, reserve)
     model = as_model(network, task.kind, task.kind.scale(task.scored.rows[:5]))
     details = {"loss": objective.name, "mining": objective.mining, "interrupted": loop.interrupted}
     return Candidate("network", replace(model, seen=checkpoint.seen), details | asdict(loop.progress))
