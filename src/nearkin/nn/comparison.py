@@ -111,7 +111,7 @@ class _Split(torch.autograd.Function):
         gathered = matrix.gather(1, index)
         matrix.scatter_(1, index, FAR if euclidean else -FAR)
         ctx.euclidean = euclidean
-        ctx.save_for_backward(others, index, *((gathered, matrix) if euclidean else ()))
+        ctx.save_for_backward(others, index, *((gathered, matrix, squares) if euclidean else ()))
         return gathered, matrix
 
     @staticmethod
@@ -120,15 +120,17 @@ class _Split(torch.autograd.Function):
         others, index, *distances = ctx.saved_tensors
         count = len(index)
         if ctx.euclidean:
+            gathered, matrix, squares = distances
             # Below this a distance is rounding noise, and dividing by it would blow the noise up.
-            noise = others.norm() * (torch.finfo(others.dtype).eps / len(others)) ** 0.5 + 1e-15
-            gathered, matrix = distances
+            noise = (squares.mean() * torch.finfo(others.dtype).eps).sqrt_().add_(1e-15)
             of_gathered = of_gathered / gathered.clamp_min(noise)
-            slopes = matrix.clamp_min(noise).reciprocal_().mul_(of_matrix)  # next to nothing where it is FAR
+            slopes = matrix.clamp_min(noise)
+            torch.div(of_matrix, slopes, out=slopes)  # next to nothing where it is FAR
         else:
             slopes = of_matrix.scatter(1, index, 0)
         slopes.scatter_add_(1, index, of_gathered)
-        slopes[:, :count].add_(slopes[:, :count].T.clone(memory_format=torch.contiguous_format))
+        among_anchors = slopes[:, :count]
+        among_anchors += among_anchors.T.clone(memory_format=torch.contiguous_format)
         with full_precision(others):
             grad = slopes @ others
         if ctx.euclidean:

@@ -1,14 +1,14 @@
 """Losses that compare the items of a batch with each other."""
 
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad, softplus
 
 from nearkin.nn.comparison import FAR, Comparison, Pairs, Triplets, as_mined, compare
-from nearkin.nn.functional import logsumexp, mean_where, with_slopes
+from nearkin.nn.functional import logsumexp, mean_where
 from nearkin.nn.inputs import check_batch, check_positive, full_precision, widen
 
 
@@ -65,15 +65,28 @@ class ContrastiveLoss(PairLoss):
         self.margin, self.squared = margin, squared
 
     def from_comparison(self, pairs: Comparison) -> Tensor:
-        near = pairs.positive * pairs.is_positive
-        pull = (near * near if self.squared else near).sum()
-        inside = (self.margin - pairs.negative.detach()).relu_()
+        return _Contrast.apply(pairs.positive, pairs.negative, pairs.is_positive, self.margin, self.squared)
+
+
+class _Contrast(torch.autograd.Function):
+    """Each term's slope is its gap, or 1 without the squares; so backward is one pass."""
+
+    @staticmethod
+    def forward(ctx: Any, near: Tensor, far: Tensor, is_positive: Tensor, margin: float, squared: bool) -> Tensor:
+        near, inside = near * is_positive, (margin - far).relu_()
         counted = inside.sign()
-        share, slopes = counted.sum().clamp_min_(1).reciprocal_(), inside if self.squared else counted
-        push = with_slopes(
-            share * (inside.flatten() @ slopes.flatten()), pairs.negative, slopes, share * -(1 + self.squared)
-        )
-        return pull / pairs.is_positive.sum().clamp_min_(1) + push
+        pulls, pushes = (near, inside) if squared else (is_positive.to(near.dtype), counted)
+        positives, negatives = is_positive.count_nonzero().clamp_min_(1), counted.sum().clamp_min_(1)
+        ctx.save_for_backward(pulls, pushes, positives, negatives)
+        ctx.power = 2 if squared else 1
+        return near.flatten() @ pulls.flatten() / positives + inside.flatten() @ pushes.flatten() / negatives
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None, None, None]:
+        pulls, pushes, positives, negatives = ctx.saved_tensors
+        grad = grad * ctx.power
+        return pulls * (grad / positives), pushes * (-grad / negatives), None, None, None
 
 
 class NTXentLoss(PairLoss):

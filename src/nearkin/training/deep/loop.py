@@ -50,12 +50,11 @@ class Loop:
         batches: Batches,
         task: Task,
         checkpoint: Checkpoint,
-        rate: float = 1.0,
     ) -> None:
         self._network, self._objective, self._batches = network, objective, batches
         self._task, self._checkpoint = task, checkpoint
         self._device = next(network.parameters()).device
-        self._optimizer = Optimizer(network, objective, rate)
+        self._optimizer = Optimizer(network, objective)
         self._parts: dict[str, Any] = {
             "network": network,
             "objective": objective,

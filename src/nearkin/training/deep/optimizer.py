@@ -15,17 +15,17 @@ class Optimizer:
     torch's own Muon takes no convolutions and always computes in bfloat16, which most CPUs emulate.
     """
 
-    def __init__(self, network: nn.Module, loss: nn.Module, rate: float = 1.0) -> None:
+    def __init__(self, network: nn.Module, loss: nn.Module) -> None:
         _, *self._matrices = (weight for weight in network.parameters() if weight.ndim > 1)
         self._velocities = [torch.zeros_like(weight) for weight in self._matrices]
         others = [weight for weight in network.parameters() if all(weight is not each for each in self._matrices)]
         groups = [{"params": others}, {"params": [*loss.parameters()]}]
-        self._adam, self._rate = torch.optim.AdamW(groups, weight_decay=0, fused=True), rate
+        self._adam = torch.optim.AdamW(groups, weight_decay=0, fused=True)
 
     @torch.no_grad()
     def step(self, progress: float) -> None:
         """The rate rises for a short while, then falls in a line to zero at `progress` 1."""
-        scale = self._rate * max(0.01, min(0.1 + progress / _WARM_UP, (1 - progress) / (1 - _WARM_UP), 1))
+        scale = max(0.01, min(0.1 + progress / _WARM_UP, (1 - progress) / (1 - _WARM_UP), 1))
         for group, rate in zip(self._adam.param_groups, (_ADAM_RATE, _CLASS_RATE), strict=True):
             group["lr"] = rate * scale
         self._adam.step()
