@@ -79,7 +79,16 @@ def test_the_default_is_one_percent_or_the_floor(identities, floor):
     calibration = metrics.calibrate(vectors, labels)
     assert calibration.floor == pytest.approx(floor, rel=0.03)
     assert calibration.far == max(0.01, calibration.floor)
-    assert calibration.threshold(calibration.floor) < cdist(vectors, vectors)[labels[:, None] != labels].min()
+    closest = cdist(vectors, vectors)[labels[:, None] != labels].min()
+    assert calibration.clear_of_impostors < closest
+    assert floor < 0.01 or calibration.threshold() < closest
+
+
+def test_one_freak_pair_does_not_decide_the_floor_of_many_identities():
+    vectors, labels = clusters(100, 20, noise=0.3)
+    vectors[0] = vectors[-1]
+    calibration = metrics.calibrate(vectors, labels)
+    assert calibration.operating_point(calibration.floor).frr < 0.1
 
 
 def test_a_rate_below_the_floor_says_how_many_identities_would_do():

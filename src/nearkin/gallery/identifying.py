@@ -113,7 +113,7 @@ def likely_doubles(index: Index, calibration: Calibration | None, among: Array |
     """Pairs of identities that are closer than calibration's impostors and than a usual genuine pair."""
     if calibration is None or len(index) < 2:
         return []
-    limit = min(calibration.threshold(calibration.floor), calibration.genuine_median or math.inf)
+    limit = min(calibration.clear_of_impostors, calibration.genuine_median or math.inf)
     numbers = _sample(np.arange(len(index)) if among is None else among, _DOUBLES_SAMPLE)
     others, distances = index.nearest_others(numbers)
     found: dict[tuple[int, ...], float] = {}

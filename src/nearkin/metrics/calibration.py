@@ -60,6 +60,8 @@ class Calibration:
     fars: list[float]
     rules: list[Rule]
     genuine_median: float | None
+    clear_of_impostors: float
+    """A distance below that of every impostor seen."""
     threat: str = "random"
 
     @property

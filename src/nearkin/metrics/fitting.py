@@ -64,7 +64,7 @@ def calibrate(vectors: Any, labels: Any, *, far: float | None = None, split: str
         if len(owners) >= 2 and (len(owners) if split == "identity" else sum(owners // k)) >= _FEWEST_ENROLLED:
             rules.append(_rule_for_several(Trials(vectors, codes, k, split), k, fars, single))
     median = None if pairs.frr is None else float(np.interp(0.5, 1 - pairs.frr, pairs.thresholds))
-    return Calibration(identities, len(codes), split, far, fars.tolist(), rules, median)
+    return Calibration(identities, len(codes), split, far, fars.tolist(), rules, median, pairs.threshold_for(0))
 
 
 def check_split(split: str) -> None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nearkin.metrics.calibration import NO_EVENTS, ROUNDING, far_floor
+from nearkin.metrics.calibration import DEFAULT_RATE, NO_EVENTS, ROUNDING, far_floor
 from nearkin.metrics.scoring import identity_distances, spread
 from nearkin.neighbors import Array, Points, slices
 
@@ -55,13 +55,15 @@ class Trials:
         self._genuine_trials = enrolments * (items - k)
 
         identities, owners = len(items), int(np.count_nonzero(enrolments))
-        self._by_identity = split == "identity"
-        if self._by_identity:
+        if split == "identity":
             self._probe_unit = codes
             self._floor = NO_EVENTS / (owners * (owners - 1) / 2 + owners * (identities - owners))
         else:
             self._probe_unit = np.cumsum(place % k == 0) - 1
             self._floor = far_floor(len(self._owner), split)
+        # Few identities at their floor are too thin for the bound. With many, one freak pair among millions
+        # would decide the threshold.
+        self._spotless_up_to = self._floor if split == "identity" and self._floor > DEFAULT_RATE else 0
         self._enrolment_unit = self._probe_unit[enrolled][::k]
         self._units = int(self._probe_unit[-1]) + 1
         as_probe = np.bincount(self._probe_unit, self._probe_weight * (owners - (enrolments > 0)[codes]))
@@ -111,7 +113,7 @@ class Trials:
         thresholds[0] -= step
         frr = (1 - np.cumsum(genuine)[:-1] / genuine.sum()).clip(0, 1) if genuine.any() else None
         far, bound = self._bound(accepted.reshape(self._units, _THRESHOLDS).cumsum(axis=1))
-        return Curve(thresholds, far, bound, frr, self._floor, self._floor if self._by_identity else 0)
+        return Curve(thresholds, far, bound, frr, self._floor, self._spotless_up_to)
 
     def _bound(self, accepted: Array) -> tuple[Array, Array]:
         """far and its upper confidence bound, from the weight of accepted trials (units, thresholds).
