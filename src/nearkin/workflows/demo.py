@@ -13,8 +13,8 @@ from nearkin.training import train
 from nearkin.workflows.evaluate import evaluate
 from nearkin.workflows.signatures import sign, write_signatures
 
-_TRAINING, _ENROLLED, _SAMPLES = range(400), range(400, 440), 6
-_STRANGER = 999
+_TRAINING, _ENROLLED, _SAMPLES = range(400), range(400, 410), 6
+_STRANGER, _MEASURED = 999, range(1000, 1200)
 
 
 def demo(steps: int = 400) -> Iterator[str]:
@@ -42,12 +42,14 @@ def demo(steps: int = 400) -> Iterator[str]:
                 found = gallery.identify(sign(writer, 1))
                 verdict = f"identified as {found.identity}" if found else "unknown, rejected"
                 yield f"  {who}  writer{writer}: {verdict} ({_against(found)})"
+            named = [bool(gallery.identify(sign(writer, 0))) for writer in _MEASURED]
 
-        result = evaluate(model, write_signatures(folder / "new", range(1000, 1200), _SAMPLES))
+        result = evaluate(model, write_signatures(folder / "new", _MEASURED, _SAMPLES))
         threshold, far, _ = required(model.calibration).operating_point()
         yield f"\nError rates measured on {result.identities} more new writers:"
         yield f"  false accepts     {percent(float(result.roc.far(threshold)))} (promised: at most {far:.0%})"
         yield f"  false rejects     {percent(float(result.roc.frr(threshold)))}"
+        yield f"  strangers named   {percent(sum(named) / len(named))} (promised: at most {found.fpir:.0%}, on average)"
         yield f"  equal error rate  {percent(result.eer)}"
         yield "These signatures are synthetic; real ones are harder."
 
