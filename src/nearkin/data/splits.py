@@ -4,6 +4,7 @@ import numpy as np
 
 from nearkin.data.dataset import Dataset
 from nearkin.errors import NearkinError
+from nearkin.metrics.inputs import encode
 from nearkin.neighbors import Array
 
 FEWEST_IDENTITIES = 4
@@ -50,7 +51,7 @@ def _identities(dataset: Dataset, rng: np.random.Generator) -> Array:
             f"some and test on the others; this data has {several.sum()}. Add more, one subfolder each."
         )
     order = rng.permutation(len(several))
-    groups = np.unique(dataset.groups[np.unique(codes, return_index=True)[1]], return_inverse=True)[1]
+    groups = encode(dataset.groups[np.unique(codes, return_index=True)[1]])
     if groups.max() + 1 >= _FEWEST_GROUPS and np.bincount(groups).max() <= len(groups) / 4:
         # Whole groups stay out, so that calibration meets look-alikes that training knows nothing of.
         order = order[np.argsort(rng.permutation(groups.max() + 1)[groups[order]], kind="stable")]

@@ -77,24 +77,24 @@ def examine(
     """`trained_on` has training items and their vectors, whose labels are checked too."""
     evaluation, kind = measure(model, tested, gallery), model.kind
     probes = Located.of(tested.dataset, tested.vectors)
-    references = probes if gallery is None else Located.of(gallery.dataset, gallery.vectors)
-    labelled = (
-        probes.join(Located.of(*trained_on)) if trained_on else probes if gallery is None else probes.join(references)
-    )
-    before, after = _before_and_after(model, probes if gallery is None else labelled)
+    references = compared = probes
+    if gallery is not None:
+        references = Located.of(gallery.dataset, gallery.vectors)
+        compared = probes.join(references)
+    labelled = probes.join(Located.of(*trained_on)) if trained_on else compared
+    columns = []
+    if isinstance(kind, Table):
+        columns = stretches(model, kind, kind.inputs(probes.items[:: 1 + len(probes.items) // _COMPARED_ITEMS]))
     return Findings(
         model,
         tested,
         evaluation,
         trained_on is not None,
-        before,
-        after,
+        *_before_and_after(model, compared),
         worst_impostors(probes, references),
         worst_genuine(probes, references),
         *suspects(labelled),
-        stretches(model, kind, kind.inputs(probes.items[:: 1 + len(probes.items) // _COMPARED_ITEMS]))
-        if isinstance(kind, Table)
-        else [],
+        columns,
     )
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nearkin.data import Dataset, item_name, take
+from nearkin.data import Dataset, item_name
 from nearkin.data.splits import places
 from nearkin.kinds import Kind, Prepared
 from nearkin.neighbors import cores
@@ -30,7 +30,7 @@ def load(kind: Kind, dataset: Dataset, budget: Budget, meanwhile: Callable[[], o
     with _workers(items) as spread:
         chunks = kind.chunks(items, order, spread)
         meanwhile()
-        until = min(budget.left(), max(budget.left(_SHARE_OF_BUDGET), budget.left() / 4)) + budget.spent()
+        until = max(budget.left(_SHARE_OF_BUDGET), budget.left() / 4) + budget.spent()
         for part in chunks:
             parts.append(part)
             done += len(part.kept) + len(part.skipped)
@@ -43,7 +43,7 @@ def load(kind: Kind, dataset: Dataset, budget: Budget, meanwhile: Callable[[], o
 @contextmanager
 def _workers(items: Any) -> Iterator[Callable[..., Iterator[Any]]]:
     """A `map`. Decoding small files is bound by the interpreter's lock, so many of them get processes."""
-    if len(items) < _PROCESSES_FROM_FILES or cores() == 1 or not item_name(take(items, [0])[0]):
+    if len(items) < _PROCESSES_FROM_FILES or cores() == 1 or not item_name(items[0]):
         yield map
         return
     # Unlike multiprocessing, loky does not run the user's script again in each worker.
