@@ -12,8 +12,7 @@ from scipy.spatial.distance import pdist
 
 import nearkin
 from nearkin.data import read
-from nearkin.data.splits import places
-from nearkin.metrics.inputs import encode
+from nearkin.metrics.inputs import encode, places
 from nearkin.neighbors import Points, root
 
 BINS = 2_000

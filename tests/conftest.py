@@ -2,12 +2,14 @@ import json
 import logging
 from typing import NamedTuple
 
+import publishers
 import pytest
 from hypothesis import settings
 
 import nearkin
 import nearkin.training.deep  # sets how threads wait, before any test loads torch
 from nearkin.cli import main
+from nearkin.pretrained.bases import open_base
 from nearkin.workflows.signatures import write_signatures
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -62,3 +64,18 @@ def cli(capsys):
         return result
 
     return run
+
+
+@pytest.fixture(scope="session")
+def text_base(tmp_path_factory):
+    return publishers.text_encoder(tmp_path_factory.mktemp("bert"))
+
+
+@pytest.fixture(scope="session")
+def text_model(text_base):
+    return open_base(text_base).model
+
+
+@pytest.fixture(scope="session")
+def photo_base(tmp_path_factory):
+    return publishers.photo_encoder(tmp_path_factory.mktemp("dino"))

@@ -11,9 +11,10 @@ from nearkin.errors import NearkinError
 if TYPE_CHECKING:
     from nearkin import linear, metrics, nn
     from nearkin.gallery import Gallery, Identification, Neighbors
-    from nearkin.model import Decision, Model, import_onnx, load
+    from nearkin.model import Decision, Model, import_onnx
+    from nearkin.pretrained import load
+    from nearkin.pretrained.deep.export import export
     from nearkin.training import train
-    from nearkin.training.deep.export import export
     from nearkin.workflows.evaluate import evaluate
 
 __version__ = "0.1.0"
@@ -42,9 +43,9 @@ _HOMES = {
     "Model": "model",
     "Neighbors": "gallery",
     "evaluate": "workflows.evaluate",
-    "export": "training.deep.export",
+    "export": "pretrained.deep.export",
     "import_onnx": "model",
-    "load": "model",
+    "load": "pretrained",
     "train": "training",
 }
 

@@ -110,6 +110,12 @@ def root(squared: Array) -> Array:
     return np.sqrt(np.maximum(squared, 0, out=squared), out=squared)
 
 
+def unit(vectors: Array) -> Array:
+    """Each row at length one. A row of zeros becomes NaN."""
+    with np.errstate(invalid="ignore"):
+        return (vectors / np.linalg.norm(vectors.astype(np.float64), axis=1, keepdims=True)).astype(np.float32)
+
+
 def _worth_folding(width: int, k: int) -> bool:
     return width > 8 * _FOLD * k
 

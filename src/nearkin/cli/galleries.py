@@ -8,17 +8,19 @@ from typer import Argument, Option
 
 import nearkin
 from nearkin.cli.options import (
+    AsText,
     Depth,
     Far,
     From,
     GalleryPath,
     Item,
+    ItemColumn,
     Items,
     Json,
     Label,
-    Paths,
     Threshold,
     dataset,
+    given,
     key_values,
 )
 from nearkin.cli.output import doubles_advice, listing, show, show_decision
@@ -30,14 +32,17 @@ app = typer.Typer()
 def enroll(
     path: GalleryPath,
     identity: Annotated[str | None, Argument(metavar="[IDENTITY]")] = None,
-    items: Annotated[list[Path] | None, Argument(metavar="[ITEM...]")] = None,
+    items: Annotated[list[str] | None, Argument(metavar="[ITEM...]")] = None,
     data: From = None,
-    model: Annotated[Path | None, Option("--model", metavar="MODEL", help="Needed only to create the gallery.")] = None,
+    model: Annotated[
+        Path | None, Option("--model", metavar="MODEL", help="A folder or a preset. Needed only to create the gallery.")
+    ] = None,
     meta: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="Metadata to keep with the items.")] = None,
     replace: Annotated[bool, Option("--replace", help="Erase the identities' earlier templates.")] = False,
+    text: AsText = False,
     depth: Depth = None,
     label: Label = None,
-    item: Paths = None,
+    item: ItemColumn = None,
     as_json: Json = False,
 ) -> None:
     """Add items of one identity, or with --from those of many."""
@@ -50,7 +55,9 @@ def enroll(
         if identity is None:
             result = gallery.enroll_from(many, metadata=metadata, replace=replace)
         else:
-            result = gallery.enroll(identity, items, metadata=metadata, replace=replace)
+            result = gallery.enroll(
+                identity, given(gallery.model, items or [], text), metadata=metadata, replace=replace
+            )
     done = f"Enrolled {counted(result.identities, 'identity')}, with {counted(result.added, 'new template')}."
     show(result, [done, *doubles_advice(result.doubles)], as_json)
 
@@ -62,11 +69,14 @@ def verify(
     item: Item,
     far: Far = None,
     threshold: Threshold = None,
+    text: AsText = False,
     as_json: Json = False,
 ) -> None:
     """Say whether an item is of this identity."""
     with nearkin.Gallery(path) as gallery:
-        show_decision(gallery.verify(identity, item, far=far, threshold=threshold), as_json)
+        show_decision(
+            gallery.verify(identity, given(gallery.model, [item], text), far=far, threshold=threshold), as_json
+        )
 
 
 @app.command()
@@ -75,11 +85,12 @@ def identify(
     items: Items,
     fpir: Annotated[float | None, Option(help="The chance of naming somebody for a stranger that you allow.")] = None,
     threshold: Threshold = None,
+    text: AsText = False,
     as_json: Json = False,
 ) -> None:
     """Say whose each item is, if anybody's."""
     with nearkin.Gallery(path) as gallery:
-        probes, names = _probes(gallery, items)
+        probes, names = _probes(gallery, items, text)
         results = [gallery.identify(probe, fpir=fpir, threshold=threshold) for probe in probes]
     lines = (
         f"{item}: {f'identified as {each.identity}' if each else 'unknown'}: "
@@ -94,11 +105,12 @@ def search(
     path: GalleryPath,
     items: Items,
     k: Annotated[int, Option("-k", help="How many results.")] = 10,
+    text: AsText = False,
     as_json: Json = False,
 ) -> None:
     """List the nearest templates of each item."""
     with nearkin.Gallery(path) as gallery:
-        probes, names = _probes(gallery, items)
+        probes, names = _probes(gallery, items, text)
         found = gallery.search(probes, k)
     lines = []
     for item, *columns in zip(names, found.distances, found.identities, found.names, found.metadata, strict=True):
@@ -147,7 +159,7 @@ def rebuild(
     data: From = None,
     depth: Depth = None,
     label: Label = None,
-    item: Paths = None,
+    item: ItemColumn = None,
     as_json: Json = False,
 ) -> None:
     """Move to another model, from the enrolled files or from DATA."""
@@ -158,9 +170,9 @@ def rebuild(
     show({"templates": made}, [f"Rebuilt {counted(made, 'template')}."], as_json)
 
 
-def _probes(gallery: "nearkin.Gallery", files: list[Path]) -> tuple[Any, list[str]]:
-    """The items in these files, and what to call each: a table holds many."""
+def _probes(gallery: "nearkin.Gallery", items: list[str], text: bool) -> tuple[Any, list[str]]:
+    """The items, and what to call each: a table holds many."""
     from nearkin.data import describe
 
-    probes = gallery.model.kind.collect(files)
-    return probes, [describe(probes, position) for position in range(len(probes))]
+    probes = gallery.model.kind.collect(given(gallery.model, items, text))
+    return probes, items if text else [describe(probes, position) for position in range(len(probes))]

@@ -8,24 +8,32 @@ from typer import Argument, Option
 
 import nearkin
 from nearkin.cli.options import (
+    AsText,
     Data,
     Depth,
     Either,
     Far,
     Item,
+    ItemColumn,
     Json,
     Label,
     ModelPath,
     Out,
-    Paths,
     Split,
     Threshold,
     dataset,
+    given,
 )
 from nearkin.cli.output import doubles_advice, listing, outline, say, show, show_decision
 from nearkin.files import beside
 
 app = typer.Typer()
+
+_COVERS = {
+    "identity": "new identities",
+    "sample": "new items of the known identities",
+    "judged": "pairs like those judged",
+}
 
 
 @app.command()
@@ -42,14 +50,15 @@ def train(
     data: Data,
     out: Out,
     kind: Annotated[
-        str | None, Option(help="What the items are: drawing or table. Told from the data if left out.")
+        str | None, Option(help="What the items are: drawing, photo, text or table. Told from the data if left out.")
+    ] = None,
+    base: Annotated[
+        str | None, Option(metavar="MODEL|HUB_NAME", help="Start from this model, or timm or Hugging Face encoder.")
     ] = None,
     minutes: Annotated[float | None, Option(help="The time for the whole command.  [default: 5]")] = None,
     steps: Annotated[int | None, Option(help="Instead of minutes. With the same seed it repeats exactly.")] = None,
     split: Split = None,
-    loss: Annotated[
-        str | None, Option(help="Such as triplet, contrastive or arcface.  [default: multi-similarity]")
-    ] = None,
+    loss: Annotated[str | None, Option(help="Such as triplet, contrastive or arcface. It forces a network.")] = None,
     mining: Annotated[str | None, Option(help="all, semihard, hard, random or distance-weighted.")] = None,
     margin: Annotated[float | None, Option(help="The loss's margin.")] = None,
     dim: Annotated[int | None, Option(help="The length of a vector.")] = None,
@@ -58,12 +67,12 @@ def train(
     resume: Annotated[bool, Option("--resume", help="Go on with a run that was stopped.")] = False,
     depth: Depth = None,
     label: Label = None,
-    item: Paths = None,
+    item: ItemColumn = None,
     as_json: Json = False,
 ) -> None:
-    """Learn a model from labelled items, calibrate it, and write a report."""
+    """Learn a model from labelled items or judgements, calibrate it, and write a report."""
     model = nearkin.train(
-        dataset(data, depth, label, item), out, kind=kind, minutes=minutes, steps=steps, loss=loss,
+        dataset(data, depth, label, item), out, kind=kind, base=base, minutes=minutes, steps=steps, loss=loss,
         split=split or "identity", mining=mining, margin=margin, dim=dim, far=far, seed=seed, resume=resume,
     )  # fmt: skip
     show(model.info(), [f"Wrote {out}, and beside it {beside(out, 'report.html').name}.", _promise(model)], as_json)
@@ -92,12 +101,13 @@ def calibrate(
     split: Split = None,
     depth: Depth = None,
     label: Label = None,
-    item: Paths = None,
+    item: ItemColumn = None,
     as_json: Json = False,
 ) -> None:
     """Set thresholds from data that training never saw."""
     from nearkin.gallery import is_gallery
     from nearkin.model.decision import check_still_decides, required
+    from nearkin.pretrained import is_preset
 
     if is_gallery(target):
         if out is not None:
@@ -106,6 +116,8 @@ def calibrate(
             gallery.calibrate(dataset(data, depth, label, item), far=far, split=split)
             model = gallery.model
     else:
+        if out is None and is_preset(target):
+            raise nearkin.NearkinError(f"{target} is a preset, which never changes. Name the calibrated copy with -o.")
         before = nearkin.load(target)
         model = before.calibrate(dataset(data, depth, label, item), far=far, split=split)
         if out is None:
@@ -122,7 +134,7 @@ def evaluate(
     report: Annotated[Path | None, Option(metavar="FILE", help="Write an HTML report.")] = None,
     depth: Depth = None,
     label: Label = None,
-    item: Paths = None,
+    item: ItemColumn = None,
     as_json: Json = False,
 ) -> None:
     """Measure retrieval and error rates on labelled items."""
@@ -138,23 +150,31 @@ def embed(
     out: Annotated[Path, Option("--out", "-o", metavar="FILE", help="A .npy or .parquet file.")],
     depth: Depth = None,
     label: Label = None,
-    item: Paths = None,
+    item: ItemColumn = None,
     as_json: Json = False,
 ) -> None:
     """Write the vector of each item to a file."""
+    from nearkin.data import counted, read_in_parts
     from nearkin.workflows.embed import embed_to_file
 
-    loaded, items = nearkin.load(model), dataset(data, depth, label, item, labelled=False)
-    embed_to_file(loaded, items, out)
-    show({"items": len(items), "dim": loaded.dim}, [f"Wrote {len(items):,} vectors to {out}."], as_json)
+    written = embed_to_file(nearkin.load(model), read_in_parts(data, depth=depth, label=label, item=item), out)
+    gaps = ["The rows of skipped items hold NaN."] if written.skipped and out.suffix.lower() == ".npy" else []
+    show(written, [f"Wrote {counted(written.items, 'vector')} to {out}.", *gaps], as_json)
 
 
 @app.command()
 def compare(
-    model: ModelPath, a: Item, b: Item, far: Far = None, threshold: Threshold = None, as_json: Json = False
+    model: ModelPath,
+    a: Item,
+    b: Item,
+    far: Far = None,
+    threshold: Threshold = None,
+    text: AsText = False,
+    as_json: Json = False,
 ) -> None:
     """Say whether two items share an identity."""
-    show_decision(nearkin.load(model).compare(a, b, far=far, threshold=threshold), as_json)
+    loaded = nearkin.load(model)
+    show_decision(loaded.compare(*given(loaded, [a, b], text), far=far, threshold=threshold), as_json)
 
 
 @app.command()
@@ -174,5 +194,5 @@ def _promise(model: "nearkin.Model") -> str:
     calibration = model.calibration
     if calibration is None or calibration.far is None:
         return "It can search, but has no default threshold: `nearkin calibrate` it on 10 or more new identities."
-    covers = "new identities" if calibration.split == "identity" else "new items of the known identities"
+    covers = _COVERS[calibration.split]
     return f"For {covers}: {listing(calibration.operating_point()._asdict())}."

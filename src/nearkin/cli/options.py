@@ -9,21 +9,23 @@ from nearkin.errors import NearkinError
 
 if TYPE_CHECKING:
     from nearkin.data import Dataset
+    from nearkin.model import Model
 
 _DATA = "A folder with a subfolder for each identity, or a table."
 
-ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A model folder.")]
+ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A model folder, or a preset: photo, text.")]
 GalleryPath = Annotated[Path, Argument(metavar="GALLERY", help="A gallery folder.")]
 Either = Annotated[Path, Argument(metavar="MODEL|GALLERY")]
 Data = Annotated[Path, Argument(metavar="DATA", help=_DATA)]
 From = Annotated[Path | None, Option("--from", metavar="DATA", help=_DATA)]
-Item = Annotated[Path, Argument(metavar="ITEM", help="An image, or a table of one row.")]
-Items = Annotated[list[Path], Argument(metavar="ITEM...", help="Images, or tables of rows.")]
+Item = Annotated[str, Argument(metavar="ITEM", help="An image, a text file, or a table of one row.")]
+Items = Annotated[list[str], Argument(metavar="ITEM...", help="Images, text files, or tables of rows.")]
+AsText = Annotated[bool, Option("--text", help="Each ITEM is the text itself, not a file.")]
 Out = Annotated[Path, Option("--out", "-o", metavar="MODEL", help="The model folder to write.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
 Depth = Annotated[int | None, Option(help="Cut the identities of nested folders after this many parts.")]
 Label = Annotated[str | None, Option(metavar="COLUMN", help="The column of a table that holds the identities.")]
-Paths = Annotated[str | None, Option("--item", metavar="COLUMN", help="The column of a table that holds the paths.")]
+ItemColumn = Annotated[str | None, Option("--item", metavar="COLUMN", help="The column that holds paths or texts.")]
 Far = Annotated[float | None, Option(help="The chance of accepting an impostor that you allow, such as 0.001.")]
 Threshold = Annotated[float | None, Option(help="Your own largest distance to accept. It states no error rate.")]
 Split = Annotated[
@@ -31,10 +33,17 @@ Split = Annotated[
 ]
 
 
-def dataset(path: Path, depth: int | None, label: str | None, item: str | None, *, labelled: bool = True) -> "Dataset":
+def dataset(path: Path, depth: int | None, label: str | None, item: str | None) -> "Dataset":
     from nearkin.data import read
 
-    return read(path, depth=depth, label=label, item=item, labelled=labelled)
+    return read(path, depth=depth, label=label, item=item)
+
+
+def given(model: "Model", items: list[str], as_text: bool) -> list[str] | list[Path]:
+    """What the ITEM arguments stand for."""
+    if as_text and model.kind.shape:
+        raise NearkinError(f"This model is of the kind {model.kind.name}, so it takes files. Leave --text out.")
+    return items if as_text else [Path(item) for item in items]
 
 
 def key_values(pairs: list[str] | None) -> dict[str, str]:

@@ -2,19 +2,34 @@
 
 import logging
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from nearkin.data.dataset import Dataset, Skipped, counted, describe, identity_name, item_name, take
 from nearkin.data.folders import read_folder
+from nearkin.data.judgements import from_judgements, judged_columns
 from nearkin.data.labelled_tables import from_rows
 from nearkin.data.table import Rows, is_frame
-from nearkin.data.table_files import read_rows
+from nearkin.data.table_files import read_row_parts, read_rows
 from nearkin.errors import NearkinError
 
-__all__ = ["Dataset", "Rows", "Skipped", "counted", "describe", "identity_name", "item_name", "read", "take"]
+__all__ = [
+    "Dataset",
+    "Rows",
+    "Skipped",
+    "counted",
+    "describe",
+    "identity_name",
+    "item_name",
+    "read",
+    "read_in_parts",
+    "take",
+]
 
 log = logging.getLogger(__name__)
+
+_ROWS_AT_ONCE = 16_384
 
 
 def read(
@@ -23,19 +38,20 @@ def read(
     depth: int | None = None,
     label: str | None = None,
     item: str | None = None,
-    labelled: bool = True,
 ) -> Dataset:
     """A folder, a table file, a DataFrame, or a pair (items, labels).
 
     `depth` cuts a folder's identities after that many parts. `label` and `item` name a table's columns
-    of identities and of paths. Unless it must be `labelled`, a table may lack the first.
+    of identities and of paths or texts.
     """
     if isinstance(data, Dataset):
         return data
-    if is_frame(data):
-        dataset = from_rows(Rows.of(data), Path(), label, item, labelled=labelled)
-    elif isinstance(data, str | os.PathLike) and os.path.isfile(data):
-        dataset = from_rows(read_rows(Path(data)), Path(data).parent, label, item, labelled=labelled)
+    if is_frame(data) or (isinstance(data, str | os.PathLike) and os.path.isfile(data)):
+        rows, folder = (Rows.of(data), Path()) if is_frame(data) else (read_rows(Path(data)), Path(data).parent)
+        if not (label or item) and (columns := judged_columns(rows)):
+            dataset = from_judgements(rows, columns, folder)
+        else:
+            dataset = from_rows(rows, folder, label, item)
     elif isinstance(data, str | os.PathLike):
         dataset = read_folder(Path(data), depth)
     elif isinstance(data, tuple | list) and len(data) == 2:
@@ -44,3 +60,16 @@ def read(
         raise NearkinError(f"Data is a path, a DataFrame or a pair (items, labels), not a {type(data).__name__}.")
     log.info("Read %s.", dataset)
     return dataset
+
+
+def read_in_parts(
+    path: Path, *, depth: int | None = None, label: str | None = None, item: str | None = None
+) -> Iterator[Dataset]:
+    """Items that need no labels, from a folder or from a table of any length."""
+    if not path.is_file():
+        yield read(path, depth=depth)
+        return
+    for rows in read_row_parts(path, _ROWS_AT_ONCE):
+        dataset = from_rows(rows, path.parent, label, item, labelled=False)
+        item = item or getattr(dataset.items, "text", None)  # every part takes the same column
+        yield dataset

@@ -3,7 +3,7 @@
 import os
 import unicodedata
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
 from typing import Any, Self
@@ -12,6 +12,7 @@ import numpy as np
 
 from nearkin.data.table import Rows, is_frame, is_row
 from nearkin.errors import NearkinError
+from nearkin.metrics.judged import Judgements
 from nearkin.neighbors import Array
 
 
@@ -33,6 +34,8 @@ class Dataset:
     """Identities of one group look alike. The empty string is no group."""
     positions: Array | None = None
     """Where each item stood in the data that this is a part of."""
+    judgements: Judgements | None = None
+    """What is known of the items instead of identities. Each item then has a label of its own."""
 
     @classmethod
     def of(cls, items: Any, labels: Any) -> Self:
@@ -49,10 +52,16 @@ class Dataset:
             raise NearkinError("There are no items. Give at least one.")
         return cls(items, np.array(names, object), np.full(len(names), "", object))
 
+    @classmethod
+    def judged(cls, items: list[Any], judgements: Judgements) -> Self:
+        return replace(cls.of(items, range(len(items))), judgements=judgements)
+
     def __len__(self) -> int:
         return len(self.labels)
 
     def __str__(self) -> str:
+        if self.judgements is not None:
+            return f"{counted(len(self.judgements), 'judgement')} of {counted(len(self), 'item')}"
         return f"{counted(self.identities, 'identity')} and {counted(len(self), 'item')}"
 
     @cached_property
@@ -67,7 +76,10 @@ class Dataset:
 
     def take(self, indices: Any) -> Self:
         positions = np.arange(len(self)) if self.positions is None else self.positions
-        return type(self)(take(self.items, indices), self.labels[indices], self.groups[indices], positions[indices])
+        judgements = None if self.judgements is None else self.judgements.take(indices, len(self))
+        return type(self)(
+            take(self.items, indices), self.labels[indices], self.groups[indices], positions[indices], judgements
+        )
 
     def describe(self, index: int) -> str:
         return describe(self.items, index, index if self.positions is None else self.positions[index])
@@ -104,6 +116,6 @@ def identity_name(label: Any) -> str:
 
 def item_name(item: Any) -> str | None:
     """The path of an item that is a file, as valid text."""
-    if isinstance(item, str | os.PathLike):
+    if isinstance(item, os.PathLike):
         return os.fsencode(item).decode(errors="replace")
     return None

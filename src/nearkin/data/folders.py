@@ -28,7 +28,7 @@ def read_folder(root: Path, depth: int | None = None) -> Dataset:
         folders = [(parts, files) for parts, files in _walk(root, (), set()) if files]
     nested = any(parts for parts, _ in folders)
 
-    items: list[str] = []
+    items: list[Path] = []
     labels: list[str] = []
     forgeries = 0
     for parts, files in folders:
@@ -37,7 +37,7 @@ def read_folder(root: Path, depth: int | None = None) -> Dataset:
         elif holds_forgeries(root, parts, [file.name for file in files]):
             forgeries += len(files)
         else:
-            items += [file.path for file in files]
+            items += [Path(file.path) for file in files]
             if nested:
                 labels += [identity_name("/".join(parts[:depth]))] * len(files)
             else:

@@ -1,7 +1,9 @@
-"""A table as labelled items: a label column, and either a column of paths or features."""
+"""A table as labelled items: a label column, and a column of paths, a column of texts or features."""
 
 import logging
 import os
+import re
+from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 
 import numpy as np
@@ -11,6 +13,7 @@ from nearkin.data.folders import LOOKS_FORGED, holds_forgeries
 from nearkin.data.table import Rows, as_text, column_key
 from nearkin.data.table_files import with_plain_numbers
 from nearkin.errors import NearkinError
+from nearkin.neighbors import Array
 
 log = logging.getLogger(__name__)
 
@@ -21,6 +24,8 @@ _LABELS = (
     ("category", "species", "person", "writer", "intent"),
 )
 _PATHS = ("path", "file", "filename", "file name", "file path", "filepath", "image", "image path", "photo")
+_TEXTS = ("text", "texts", "sentence", "question", "query", "utterance", "message")
+_FILE_NAME = re.compile(r".*\.(png|jpe?g|hei[cf]|avif|webp|tiff?|bmp|gif|p[gp]m|txt|md)", re.IGNORECASE)
 
 
 def from_rows(rows: Rows, folder: Path, label: str | None, item: str | None, *, labelled: bool = True) -> Dataset:
@@ -31,7 +36,9 @@ def from_rows(rows: Rows, folder: Path, label: str | None, item: str | None, *, 
         log.info("The identities are in the column %r.", label)
         rows = rows.without_label(label)
     if not rows.columns:
-        raise NearkinError(f"{rows.origin or 'The table'} has no column beside its labels. Add paths or features.")
+        raise NearkinError(
+            f"{rows.origin or 'The table'} has no column beside its labels. Add paths, texts or features."
+        )
     if not labelled:
         labels = np.where(labels == "", rows.numbers.astype(str), labels)
     if (gaps := labels == "").all():
@@ -43,19 +50,60 @@ def from_rows(rows: Rows, folder: Path, label: str | None, item: str | None, *, 
             rows.describe(int(gaps.argmax())),
         )
         rows, labels = rows[np.flatnonzero(~gaps)], labels[~gaps]
-    item = rows.find([item])[0] if item else _path_column(rows, folder)
+    named = rows.find([item])[0] if item else None
+    item = named if named and are_paths(rows.columns[named], folder) else None if named else _path_column(rows, folder)
     if item is None:
+        if text := named or _text_column(rows):
+            return Dataset.of(replace(rows, text=text), labels)
         return Dataset.of(with_plain_numbers(rows) if rows.origin else rows, labels)
     if suspect := next(filter(LOOKS_FORGED.search, [*rows.columns, *set(labels)]), None):
         raise NearkinError(
             f"{suspect!r} in {rows.origin or 'the table'} suggests forgeries, which must never count as genuine. "
             "List genuine items only, or rename it."
         )
-    paths = [_path(cell) for cell in rows.columns[item]]
+    paths = [as_path(cell) for cell in rows.columns[item]]
     genuine = [row for row, path in enumerate(paths) if not holds_forgeries(folder, path.parent.parts, [path.name])]
     if len(genuine) < len(paths):
         log.info("Left out %s: they are never taken as genuine.", counted(len(paths) - len(genuine), "forgery"))
-    return Dataset.of([str(folder / paths[row]) for row in genuine], labels[genuine])
+    return Dataset.of([folder / paths[row] for row in genuine], labels[genuine])
+
+
+def text_rows(rows: Rows) -> Rows:
+    """The rows, with only the column that holds the texts."""
+    worded = [name for name, column in rows.columns.items() if _words(column) >= 2]
+    text = rows.text or _text_column(rows) or (worded[0] if len(worded) == 1 else None)
+    if text is None:
+        raise NearkinError(
+            f"Which column of {rows.origin or 'the table'} holds the texts? "
+            f"Name it with --item: {', '.join(map(repr, list(rows.columns)[:30]))}."
+        )
+    return replace(rows, columns={text: rows.columns[text]}, text=text)
+
+
+def are_paths(cells: Array, folder: Path) -> bool:
+    """Whether most cells lead to files, or at least end as the names of files do."""
+    some = [as_text(cell) for cell in cells[:20].tolist()]
+    return 2 * sum(bool(_FILE_NAME.fullmatch(cell)) or os.path.isfile(folder / as_path(cell)) for cell in some) > len(
+        some
+    )
+
+
+def _text_column(rows: Rows) -> str | None:
+    """The only column, if it holds phrases, or the one whose name says so and that holds more than categories."""
+    found = [
+        name
+        for name, column in rows.columns.items()
+        if (column_key(name) in _TEXTS or len(rows.columns) == 1) and _words(column) >= (column_key(name) != "text") + 1
+    ]
+    return found[0] if len(found) == 1 else None
+
+
+def _words(column: Array) -> float:
+    """How many words a usual cell has. In scripts that set no spaces, each character counts."""
+    some = column[:: 1 + len(column) // 100].tolist()
+    return float(
+        np.median([len(re.findall(r"[\u0e00-\u0e7f\u3040-\u9fff]|[^\W\d_]+", as_text(cell))) for cell in some])
+    )
 
 
 def _label_column(rows: Rows, *, required: bool) -> str | None:
@@ -64,7 +112,8 @@ def _label_column(rows: Rows, *, required: bool) -> str | None:
     if len(found) != 1 and required:
         raise NearkinError(
             f"Which column of {rows.origin or 'the table'} holds the identities? "
-            f"Name it with --label: {', '.join(map(repr, (found or list(rows.columns))[:30]))}."
+            f"Name it with --label: {', '.join(map(repr, (found or list(rows.columns))[:30]))}. "
+            "A table of judgements has the columns a, b, same; or a, b alone; or anchor, positive, negative."
         )
     return found[0] if len(found) == 1 else None
 
@@ -75,12 +124,12 @@ def _path_column(rows: Rows, folder: Path) -> str | None:
         name
         for name, column in rows.columns.items()
         if column_key(name) in _PATHS
-        and (len(rows.columns) == 1 or any(os.path.isfile(folder / _path(cell)) for cell in column[:20]))
+        and (len(rows.columns) == 1 or any(os.path.isfile(folder / as_path(cell)) for cell in column[:20]))
     ]
     if len(found) > 1:
         raise NearkinError(f"Which column holds the items? Name it with --item: {', '.join(map(repr, found))}.")
     return found[0] if found else None
 
 
-def _path(cell: object) -> Path:
+def as_path(cell: object) -> Path:
     return Path(PureWindowsPath(str(cell).strip()).as_posix())

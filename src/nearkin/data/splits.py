@@ -4,7 +4,8 @@ import numpy as np
 
 from nearkin.data.dataset import Dataset
 from nearkin.errors import NearkinError
-from nearkin.metrics.inputs import encode
+from nearkin.metrics.inputs import encode, places
+from nearkin.metrics.judged import Judgements
 from nearkin.neighbors import Array
 
 FEWEST_IDENTITIES = 4
@@ -14,20 +15,14 @@ _FEWEST_GROUPS = 10
 def hold_out(dataset: Dataset, split: str, seed: int) -> Array:
     """A mask of the items to hold out."""
     rng = np.random.default_rng(seed)
+    if dataset.judgements is not None:
+        return _judged(dataset.judgements, len(dataset), split, rng)
     return _identities(dataset, rng) if split == "identity" else _samples(dataset.codes, rng)
 
 
 def identities_to_hold(identities: int) -> int:
     """10 where there are 20, rising to 100 at 400; from 1,000 on a tenth, up to 1,000."""
     return min(identities // 2, max(10, min(identities // 4, 100), min(identities // 10, 1000)))
-
-
-def places(codes: Array, rng: np.random.Generator) -> Array:
-    """Each item's place in a random order of its identity's items."""
-    order = np.lexsort((rng.random(len(codes)), codes))
-    place = np.empty(len(codes), np.intp)
-    place[order] = np.arange(len(codes)) - np.searchsorted(codes[order], codes[order])
-    return place
 
 
 def some_identities(codes: Array, items: int, *, each: int) -> Array:
@@ -64,10 +59,34 @@ def _identities(dataset: Dataset, rng: np.random.Generator) -> Array:
 
 def _samples(codes: Array, rng: np.random.Generator) -> Array:
     counts = np.bincount(codes)
-    held = np.where(counts >= 4, np.maximum(2, counts * min(0.25, 4000 / len(codes))), 0).astype(int)
+    held = np.where(counts >= 4, np.maximum(2, counts * _items_to_hold(len(codes)) / len(codes)), 0).astype(int)
     if np.count_nonzero(held) < 2:
         raise NearkinError(
             "Training needs two or more identities with four or more items each, or four identities with two "
             "each. Add more: in a folder, each identity is one subfolder."
         )
     return places(codes, rng) < held[codes]
+
+
+def _items_to_hold(items: int) -> int:
+    """A quarter, until that is enough to state a far of 0.01; then a tenth, up to 4,000."""
+    return min(items // 4, max(900, items // 10), 4000)
+
+
+def _judged(judgements: Judgements, items: int, split: str, rng: np.random.Generator) -> Array:
+    """Items are held out, and a judgement with items on both sides is lost; so whole judgements are drawn."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    wanted = _items_to_hold(items) * 2 // 3
+    units, sizes = np.arange(items), np.ones(items, int)
+    if split == "identity":
+        # Items that chains of likeness join stay together, so that what is held out is new to training.
+        links = coo_array((np.ones(len(judgements.alike)), judgements.alike.T), (items, items))
+        joined = connected_components(links, directed=False)[1]
+        if np.bincount(joined).max() <= wanted / 4:
+            units, sizes = joined, np.bincount(joined)
+    drawn = rng.permutation(judgements.table).ravel()
+    drawn = units[drawn[drawn >= 0]]
+    order = drawn[np.sort(np.unique(drawn, return_index=True)[1])]
+    return np.isin(units, order[: np.searchsorted(sizes[order].cumsum(), wanted) + 1])

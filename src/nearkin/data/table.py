@@ -26,6 +26,8 @@ class Rows:
     """Files with semicolons mostly come from where a point groups thousands."""
     label: str | None = None
     """The column that was taken out as the identities."""
+    text: str | None = None
+    """The column that holds the items, where they are texts."""
 
     @classmethod
     def named(cls, names: Sequence[Any], columns: Sequence[Array], numbers: Any, origin: str = "") -> Self:

@@ -5,64 +5,72 @@ import io
 import json
 import logging
 import re
+import sys
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice, pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from zipfile import BadZipFile
 
 import numpy as np
 
 from nearkin.data.table import Rows, as_text
 from nearkin.errors import NearkinError, file_errors
+from nearkin.files import open_text
 
 log = logging.getLogger(__name__)
+T = TypeVar("T")
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".parquet", ".jsonl")
 _TOP_ROWS = 50
+_LONGEST_CELL = 2**25
 _TOTAL = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
 
 
 def read_rows(path: Path) -> Rows:
     """The cells of a CSV stay text: `007` may be a name. `with_plain_numbers` prepares them as features."""
+    (rows,) = read_row_parts(path, sys.maxsize)
+    return rows
+
+
+def read_row_parts(path: Path, size: int) -> Iterator[Rows]:
+    """The table in parts of about `size` rows. A workbook comes whole."""
     suffix = path.suffix.lower()
     if suffix not in SUFFIXES:
         raise NearkinError(f"{path} is not a table. Give a file that ends in {', '.join(SUFFIXES)}.")
     reader = {".xlsx": _workbook, ".parquet": _parquet, ".jsonl": _json_lines}.get(suffix, _separated)
     try:
         with file_errors(f"read {path}"):
-            return reader(path)
+            yield from reader(path, size)
+    except UnicodeError as error:
+        raise NearkinError(f"{path}: {error}") from error
     except (ValueError, KeyError, csv.Error, BadZipFile) as error:
         raise NearkinError(f"{path} is damaged, or is no {suffix} file: {error}") from error
 
 
-def _text(path: Path) -> str:
-    from charset_normalizer import from_path
+def _separated(path: Path, size: int) -> Iterator[Rows]:
+    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
 
-    decoded = from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0).best()
-    if decoded is None:
-        raise NearkinError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
-    return str(decoded)
-
-
-def _separated(path: Path) -> Rows:
-    text = _text(path)
-
-    def rows(text: str, delimiter: str, strict: bool) -> Iterable[list[str]]:
-        return csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=strict)
+    def rows(text: Iterable[str], delimiter: str, strict: bool) -> Iterable[list[str]]:
+        return csv.reader(text, delimiter=delimiter, skipinitialspace=True, strict=strict)
 
     def regularity(delimiter: str) -> tuple[int, int]:
-        widths = Counter(len(row) for row in islice(rows(text[:100_000], delimiter, False), _TOP_ROWS) if len(row) > 1)
+        lines = islice(rows(io.StringIO(top, newline=""), delimiter, False), _TOP_ROWS)
+        widths = Counter(len(row) for row in lines if len(row) > 1)
         return max(((count, width) for width, count in widths.items()), default=(0, 0))
 
-    delimiter = max(",;\t|", key=regularity)
-    return replace(_grid(list(rows(text, delimiter, True)), path), semicolons=delimiter == ";")
+    with open_text(path) as file:
+        top = file.read(100_000)
+        file.seek(0)
+        delimiter = max(",;\t|", key=regularity)
+        for part in _grid(rows(file, delimiter, True), path, size):
+            yield replace(part, semicolons=delimiter == ";")
 
 
-def _workbook(path: Path) -> Rows:
+def _workbook(path: Path, _: int) -> Iterator[Rows]:
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
@@ -76,57 +84,71 @@ def _workbook(path: Path) -> Rows:
     tables = {name: rows for name, rows in sheets.items() if len(rows) > 1 and len(rows[0]) > 1}
     if len(tables) > 1:
         raise NearkinError(f"{path} has tables on several sheets: {', '.join(tables)}. Save the one you mean alone.")
-    return _grid(next(iter((tables or sheets).values())), path)
+    return _grid(next(iter((tables or sheets).values())), path, sys.maxsize)
 
 
-def _parquet(path: Path) -> Rows:
+def _parquet(path: Path, size: int) -> Iterator[Rows]:
     from pyarrow.parquet import ParquetFile
 
     with open(path, "rb") as file:
-        table = ParquetFile(file).read()
-    return Rows.named(
-        table.column_names, [each.to_numpy() for each in table.columns], range(1, len(table) + 1), str(path)
-    )
+        source, start = ParquetFile(file), 1
+        for table in [source.read()] if source.metadata.num_rows <= size else source.iter_batches(size):
+            columns = [each.to_numpy(zero_copy_only=False) for each in table.columns]
+            yield Rows.named(table.column_names, columns, range(start, start := start + len(table)), str(path))
 
 
-def _json_lines(path: Path) -> Rows:
-    lines = {number: line for number, line in enumerate(io.StringIO(_text(path), None), 1) if line.strip()}
-    rows = []
-    for number, line in lines.items():
+def _json_lines(path: Path, size: int) -> Iterator[Rows]:
+    def parsed(number: int, line: str) -> dict[str, Any]:
         try:
-            rows.append({**json.loads(line)})
+            return {**json.loads(line)}
         except (ValueError, TypeError) as error:
             raise NearkinError(f"Line {number} of {path} is not one JSON object: {error}.") from error
-    names = list(dict.fromkeys(name for row in rows for name in row))
-    return Rows.named(
-        names,
-        [np.fromiter((row.get(name) for row in rows), object) for name in names],
-        list(lines),
-        str(path),
-    )
+
+    names: list[str] = []
+    with open_text(path) as file:
+        for lines in _in_parts(((number, line) for number, line in enumerate(file, 1) if line.strip()), size):
+            rows = [parsed(*line) for line in lines]
+            names = list(dict.fromkeys(chain(names, *rows)))
+            columns = [np.fromiter((row.get(name) for row in rows), object) for name in names]
+            yield Rows.named(names, columns, [number for number, _ in lines], str(path))
 
 
-def _grid(lines: Sequence[Sequence[Any]], path: Path) -> Rows:
+def _grid(cells: Iterable[Sequence[Any]], path: Path, size: int) -> Iterator[Rows]:
     """The header is the first line that is about as full as any. Titles above it and empty lines are passed over."""
-    numbers = [number for number, line in enumerate(lines, 1) if any(map(as_text, line))]
-    if not numbers:
+    lines = ((number, line) for number, line in enumerate(cells, 1) if any(map(as_text, line)))
+    first = list(islice(lines, _TOP_ROWS))
+    if not first:
         raise NearkinError(f"{path} is empty.")
-    filled = [sum(map(bool, map(as_text, lines[number - 1]))) for number in numbers[:_TOP_ROWS]]
+    filled = [sum(map(bool, map(as_text, line))) for _, line in first]
     fullest = max(filled)
     top = next(place for place, count in enumerate(filled) if count >= max(fullest - 1, min(fullest, 2)))
-    header, numbers = list(lines[numbers[top] - 1]), numbers[top + 1 :]
+    header = list(first[top][1])
     while not as_text(header[-1]):
         header.pop()
-    if numbers and _TOTAL.fullmatch(next(filter(None, map(as_text, lines[numbers[-1] - 1])))):
-        log.warning("Left out row %d of %s, which is a total.", numbers.pop(), path)
-    body = [lines[number - 1] for number in numbers]
-    for number, line in zip(numbers, body, strict=True):
-        if len(line) < len(header) or any(map(as_text, line[len(header) :])):
-            raise NearkinError(
-                f"Row {number} of {path} has {len(line)} cells, but its header names {len(header)}. Mend or remove it."
-            )
-    cells = np.array([line[: len(header)] for line in body], object).reshape(len(body), len(header))
-    return Rows.named(header, list(cells.T), numbers, str(path))
+    for body in _in_parts(_without_total(chain(first[top + 1 :], lines), path), size):
+        for number, line in body:
+            if len(line) < len(header) or any(map(as_text, line[len(header) :])):
+                raise NearkinError(
+                    f"Row {number} of {path} has {len(line)} cells, but its header names {len(header)}. "
+                    "Mend or remove it."
+                )
+        table = np.array([line[: len(header)] for _, line in body], object).reshape(len(body), len(header))
+        yield Rows.named(header, list(table.T), [number for number, _ in body], str(path))
+
+
+def _without_total(lines: Iterable[tuple[int, Any]], path: Path) -> Iterator[tuple[int, Any]]:
+    for line, following in pairwise(chain(lines, [None])):
+        assert line is not None
+        if following is None and _TOTAL.fullmatch(next(filter(None, map(as_text, line[1])))):
+            log.warning("Left out row %d of %s, which is a total.", line[0], path)
+        else:
+            yield line
+
+
+def _in_parts(lines: Iterator[T], size: int) -> Iterator[list[T]]:
+    """The first part may be empty, so that a table without rows is noticed."""
+    yield list(islice(lines, size))
+    yield from iter(lambda: list(islice(lines, size)), [])
 
 
 def _number_pattern(decimal: str, thousands: str) -> re.Pattern[str]:

@@ -24,8 +24,9 @@ from nearkin.gallery.store import Store, Template
 from nearkin.metrics import Calibration, OperatingPoint
 from nearkin.metrics.openset import FEWEST_STRANGERS
 from nearkin.metrics.scoring import identity_distance, spread
-from nearkin.model import Decision, Model, load
+from nearkin.model import Decision, Model
 from nearkin.model.decision import check_still_decides, required
+from nearkin.pretrained import load
 
 log = logging.getLogger(__name__)
 
@@ -78,8 +79,10 @@ class Gallery:
 
     def enroll_from(self, data: Any, *, metadata: dict[str, Any] | None = None, replace: bool = False) -> Enrolment:
         """Enrol labelled data in one step. A few unusable items are listed in the result, and the rest go in."""
-        model = self.model
-        embedded = model.embed_dataset(read(data))
+        model, dataset = self.model, read(data)
+        if dataset.judgements is not None:
+            raise NearkinError("Judgements have no identities to enrol. Give a folder, or a table with labels.")
+        embedded = model.embed_dataset(dataset)
         added = self._add(model, make_templates(embedded, metadata), replace)
         enrolled = set(embedded.dataset.labels)
         binding, index = self._snapshot()
@@ -146,7 +149,7 @@ class Gallery:
         with self._view(write=True, of=model):
             enrolled = {template.identity for template in self._store.templates()}
             strangers = np.flatnonzero([label not in enrolled for label in labels])
-            if len(strangers) >= FEWEST_STRANGERS:
+            if len(strangers) >= FEWEST_STRANGERS and embedded.dataset.judgements is None:
                 log.warning("The gallery keeps one unnamed vector of each of %s strangers.", f"{len(strangers):,}")
                 keep_strangers(self._store, embedded.vectors[firsts[strangers]], tags_of(labels[strangers]))
             bind(self._store, model)

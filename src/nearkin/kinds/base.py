@@ -1,18 +1,23 @@
 """What every kind provides."""
 
 import logging
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
 from nearkin.data import Skipped, describe, take
+from nearkin.encoder import Encoder
 from nearkin.errors import ItemError, NearkinError
 from nearkin.neighbors import Array, slices
 
 log = logging.getLogger(__name__)
+
+_VALUES_A_RUN = 150_000
 
 
 @dataclass(frozen=True)
@@ -37,17 +42,21 @@ class Prepared:
         return self.rows
 
     def most_or_error(self) -> "Prepared":
-        """List what was skipped. When that is most of the items, the data is wrong as a whole."""
-        if len(self.skipped) > len(self.kept):
-            raise NearkinError(
-                f"{len(self.skipped):,} of {len(self.skipped) + len(self.kept):,} items cannot be used. "
-                f"The first is {self.skipped[0].name}: {self.skipped[0].reason}"
-            )
-        for each in self.skipped[:20]:
-            log.warning("Skipped %s: %s", each.name, each.reason)
-        if len(self.skipped) > 20:
-            log.warning("Skipped %s more.", f"{len(self.skipped) - 20:,}")
+        report_skipped(len(self.kept), self.skipped)
         return self
+
+
+def report_skipped(used: int, skipped: list[Skipped]) -> None:
+    """List what was skipped. When that is most of the items, the data is wrong as a whole."""
+    if len(skipped) > used:
+        raise NearkinError(
+            f"{len(skipped):,} of {len(skipped) + used:,} items cannot be used. "
+            f"The first is {skipped[0].name}: {skipped[0].reason}"
+        )
+    for each in skipped[:20]:
+        log.warning("Skipped %s: %s", each.name, each.reason)
+    if len(skipped) > 20:
+        log.warning("Skipped %s more.", f"{len(skipped) - 20:,}")
 
 
 @dataclass
@@ -61,10 +70,19 @@ class Kind(ABC):
     repeats_by_chance: ClassVar[bool] = False
     """Whether two identities may well have the very same item."""
 
+    unit_length: ClassVar[bool] = True
+    """Whether only the direction of a prepared item matters."""
+
+    files: ClassVar[dict[str, str]] = {}
+    """Fields that hold the bytes of a file, with its name in the model's folder."""
+
+    baseline: ClassVar[str] = "Plain distance"
+    """What a report calls `plain`."""
+
     @property
     @abstractmethod
     def shape(self) -> tuple[int, ...]:
-        """The shape of one item at the encoder's input."""
+        """The shape of one item at the encoder's input. It is empty where items differ in length."""
 
     @abstractmethod
     def collect(self, items: Any) -> Any:
@@ -78,15 +96,34 @@ class Kind(ABC):
         """Prepared rows, which may be compact, as the float32 input of the encoder."""
         return rows
 
+    def encode(self, rows: Array, encoder: Encoder) -> Array:
+        """The encoder's output for each prepared row."""
+        size = max(1, _VALUES_A_RUN // math.prod(self.shape)) if encoder.takes_batches else 1
+        outputs = encoder.map(lambda some: self.scale(rows[some]), list(slices(len(rows), size)))
+        return np.concatenate(outputs).reshape(len(rows), -1)
+
+    def plain(self, rows: Array) -> Array:
+        """Prepared rows as vectors with nothing learned, to compare a model with."""
+        return self.scale(rows).reshape(len(rows), -1)
+
+    def example_inputs(self) -> Array:
+        """A batch to try an encoder on."""
+        return np.random.default_rng(0).random((3, *self.shape), np.float32)
+
     def spec(self) -> dict[str, Any]:
-        return {"kind": self.name, **asdict(self)}
+        return {"kind": self.name} | {name: value for name, value in asdict(self).items() if name not in self.files}
+
+    def to_files(self) -> dict[str, bytes]:
+        return {file: getattr(self, name) for name, file in self.files.items()}
 
     def chunks(
-        self, items: Any, order: Array | None = None, spread: Callable[..., Iterator[Any]] = map
+        self, items: Any, order: Array | None = None, spread: Callable[..., Iterator[Any]] | None = None
     ) -> Iterator[Prepared]:
         """Prepare a collection piece by piece, in this order. `spread` may be an executor's `map`."""
         order = np.arange(len(items)) if order is None else order
         pieces = [order[rows] for rows in slices(len(items), self.chunk)]
+
+        spread = spread or (_ahead if len(pieces) > 1 else map)
 
         def prepared(positions: Array, converted: tuple[Array, dict[int, str]]) -> Prepared:
             rows, problems = converted
@@ -101,3 +138,14 @@ class Kind(ABC):
     def inputs(self, items: Any) -> Array:
         """Exactly what the encoder receives for these items. Train your own network on this."""
         return self.scale(self.prepare(items).all_or_error())
+
+
+def _ahead(function: Callable[[Any], Any], arguments: Iterable[Any]) -> Iterator[Any]:
+    """`map`, with the next result in the making while the caller uses this one."""
+    with ThreadPoolExecutor(1) as pool:
+        futures = (pool.submit(function, argument) for argument in arguments)
+        current = next(futures)
+        for following in futures:
+            yield current.result()
+            current = following
+        yield current.result()

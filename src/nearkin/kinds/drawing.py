@@ -67,11 +67,13 @@ class Drawing(ImageKind):
 
 
 def is_drawing(item: Any) -> bool:
-    """Whether an image is mostly bare paper."""
+    """Whether an image is mostly bare paper with strokes on it. A product on white is solid instead."""
     try:
-        return bool(np.mean(_ink(open_image(item, at_least=256)) > 0) < 0.35)
+        inked = _ink(open_image(item, at_least=256)) > 0
     except ItemError:
         return False
+    cells = np.asarray(Image.fromarray(inked.astype(np.float32)).resize((10, 10), Image.Resampling.BOX))
+    return bool(cells.mean() < 0.35 and cells[cells > 0.9].sum() < 0.25 * cells.sum())
 
 
 def _ink(image: Image.Image) -> Array:

@@ -6,12 +6,14 @@ from abc import abstractmethod
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from nearkin.errors import ItemError
+from nearkin.data import Rows
+from nearkin.errors import ItemError, NearkinError
 from nearkin.kinds.base import Kind
 from nearkin.neighbors import Array, cores
 
@@ -24,6 +26,7 @@ _THREADS_FROM_PIXELS = 50_000
 @dataclass
 class ImageKind(Kind):
     chunk: ClassVar[int] = 256
+    baseline: ClassVar[str] = "Raw pixels"
     size: tuple[int, int]
     """Height and width at the encoder's input."""
 
@@ -33,6 +36,11 @@ class ImageKind(Kind):
             raise ValueError(f"size must be [height, width] in pixels, not {self.size!r}")
         self.size = (height, width)
 
+    @property
+    def detail(self) -> int:
+        """How many pixels a side are enough. A larger JPEG is decoded at a fraction of its size."""
+        return 8 * max(self.size)
+
     @abstractmethod
     def render(self, image: Image.Image) -> Array:
         """One upright image, grey or RGB, as a uint8 array of this kind's shape."""
@@ -41,7 +49,14 @@ class ImageKind(Kind):
         if isinstance(items, np.ndarray) and items.dtype.kind not in "OU":
             single = items.ndim <= 2 or (items.ndim == 3 and items.shape[2] in (1, 3, 4))
             return items[None] if single else items
-        return list(items) if isinstance(items, Iterable) and not _is_file(items) else [items]
+        if isinstance(items, Rows):
+            raise NearkinError(f"This model takes images, and {items.origin or 'the table'} has no column of paths.")
+        several = isinstance(items, Iterable) and not _is_file(items)
+        return [Path(item) if isinstance(item, str) else item for item in (items if several else [items])]
+
+    def plain(self, rows: Array) -> Array:
+        step = max(1, max(self.size) // 40)
+        return super().plain(rows[:, :, ::step, ::step])
 
     def convert(self, items: Any) -> tuple[Array, dict[int, str]]:
         rows = np.empty((len(items), *self.shape), np.uint8)
@@ -49,7 +64,7 @@ class ImageKind(Kind):
 
         def fill(position: int) -> int:
             try:
-                image = open_image(items[position], at_least=8 * max(self.size))
+                image = open_image(items[position], at_least=self.detail)
                 rows[position] = self.render(image)
             except ItemError as error:
                 problems[position] = str(error)
@@ -63,6 +78,31 @@ class ImageKind(Kind):
             with ThreadPoolExecutor(cores()) as pool:
                 list(pool.map(fill, range(1, len(items))))
         return np.delete(rows, list(problems), axis=0), problems
+
+
+@dataclass
+class ColourKind(ImageKind):
+    """The encoder gets RGB as (pixel - mean) / std."""
+
+    chunk: ClassVar[int] = 128
+    leeway: ClassVar[float] = 1.0
+    """How much the framing of two pictures of one identity differs, as a share of what is usual for photos."""
+    mean: tuple[float, ...] = (0.0, 0.0, 0.0)
+    std: tuple[float, ...] = (255.0, 255.0, 255.0)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.mean, self.std = (tuple(map(float, np.broadcast_to(each, 3))) for each in (self.mean, self.std))
+        if min(self.std) <= 0:
+            raise ValueError("std must be above zero")
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (3, *self.size)
+
+    def scale(self, rows: Array) -> Array:
+        mean, std = np.array([self.mean, self.std], np.float32)[:, :, None, None]
+        return (rows - mean) / std
 
 
 def open_image(item: Any, *, at_least: int) -> Image.Image:

@@ -1,37 +1,48 @@
-"""Colour pictures, for a network that the user brings."""
+"""Colour pictures of things."""
 
 from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
-from nearkin.kinds.images import ImageKind
+from nearkin.kinds.images import ColourKind
 from nearkin.neighbors import Array
 
 
 @dataclass
-class Photo(ImageKind):
-    """Scaled to cover `size` and cut to it about the centre; then RGB as (pixel - mean) / std."""
+class Photo(ColourKind):
+    """Scaled until `size` is the share `crop` of it, and cut to `size` about the centre.
+
+    The steps round as the publishers' libraries do, since a shift of one pixel moves a vector.
+    """
 
     name: ClassVar[str] = "photo"
-    mean: tuple[float, ...] = (0.0, 0.0, 0.0)
-    std: tuple[float, ...] = (255.0, 255.0, 255.0)
+    crop: float = 1.0
+    stretch: bool = False
+    """Whether to scale the two sides apart, so that a long picture keeps its ends."""
+    resample: str = "bilinear"
+    rounding: str = "down"
+    """Where the cut goes when the margin is odd: "down" as in transformers, or "even" as in timm."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.mean, self.std = (tuple(map(float, np.broadcast_to(each, 3))) for each in (self.mean, self.std))
-        if min(self.std) <= 0:
-            raise ValueError("std must be above zero")
+        if not 0.25 <= self.crop <= 1:
+            raise ValueError(f"crop is the share of a side that is kept, from 0.25 to 1, not {self.crop!r}")
+        if str(self.resample).upper() not in Image.Resampling.__members__:
+            raise ValueError(f"resample must be such as bilinear or bicubic, not {self.resample!r}")
+        if self.rounding not in ("down", "even"):
+            raise ValueError(f"rounding must be down or even, not {self.rounding!r}")
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        return (3, *self.size)
+    def detail(self) -> int:
+        return int(2 * max(self.size) / self.crop)
 
     def render(self, image: Image.Image) -> Array:
-        fitted = ImageOps.fit(image, self.size[::-1], Image.Resampling.BILINEAR)
-        return np.asarray(fitted.convert("RGB")).transpose(2, 0, 1)
-
-    def scale(self, rows: Array) -> Array:
-        mean, std = np.array([self.mean, self.std], np.float32)[:, :, None, None]
-        return (rows - mean) / std
+        wanted, own = np.array(self.size[::-1]), np.array(image.size)
+        zooms = np.floor(wanted / self.crop + 1e-6) / own
+        scaled = np.floor(own * (zooms if self.stretch else zooms.max()) + 1e-6)
+        corner = (np.floor if self.rounding == "down" else np.rint)((scaled - wanted) / 2)
+        box = np.minimum([corner, corner + wanted] * (own / scaled), own).ravel()
+        cut = image.resize(self.size[::-1], Image.Resampling[self.resample.upper()], tuple(box.tolist()))
+        return np.asarray(cut.convert("RGB")).transpose(2, 0, 1)

@@ -30,6 +30,7 @@ class Table(Kind):
 
     name: ClassVar[str] = "table"
     repeats_by_chance: ClassVar[bool] = True
+    unit_length: ClassVar[bool] = False
     columns: list[dict[str, Any]]
 
     def __post_init__(self) -> None:
@@ -96,4 +97,6 @@ class Table(Kind):
 
 
 def _rows(items: Any) -> Rows:
-    return with_plain_numbers(read_rows(Path(items))) if isinstance(items, str | os.PathLike) else Rows.of(items)
+    rows = read_rows(Path(items)) if isinstance(items, str | os.PathLike) else Rows.of(items)
+    is_unread = rows.origin and (rows.text or rows is not items)
+    return with_plain_numbers(rows) if is_unread else rows

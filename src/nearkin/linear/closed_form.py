@@ -13,6 +13,29 @@ from nearkin.neighbors import Array
 _NEGLIGIBLE = 1e-10
 
 
+def residuals(X: Array, codes: Array) -> Array:
+    """Each row less the mean of its class, for the classes of two rows or more."""
+    counts, sums = np.bincount(codes), np.zeros((codes.max() + 1, X.shape[1]))
+    np.add.at(sums, codes, X)
+    gaps = (X - (sums / counts[:, None])[codes])[counts[codes] > 1]
+    return gaps * np.sqrt(len(gaps) / (len(X) - len(counts)))  # each class's mean took up one row
+
+
+class Whitener:
+    """Whitens the covariance of the rows `alike`, then turns to the axes along which `unlike` varies most."""
+
+    def __init__(self, alike: Array, unlike: Array) -> None:
+        self._variances, self._axes = np.linalg.eigh(alike.T @ alike / len(alike))
+        self._total = self._axes.T @ (unlike.T @ unlike / len(unlike)) @ self._axes
+
+    def solve(self, shrinkage: float, rank: int) -> tuple[Array, Array]:
+        """The variance of `unlike` along each new axis, falling; and those axes as rows."""
+        variances = (1 - shrinkage) * self._variances + shrinkage * self._variances.mean()
+        scales = 1 / np.sqrt(np.maximum(variances, _NEGLIGIBLE))
+        ratios, turn = (each[..., ::-1][..., :rank] for each in np.linalg.eigh(scales[:, None] * self._total * scales))
+        return ratios, (self._axes * scales @ turn).T
+
+
 class _ClosedForm(Mahalanobis):
     def __init__(self, n_components: int | None = None, shrinkage: float | str = "auto") -> None:
         self.n_components, self.shrinkage = n_components, shrinkage
@@ -20,29 +43,19 @@ class _ClosedForm(Mahalanobis):
     def fit(self, X: Any, y: Any) -> Self:
         X, codes = self._labelled(X, y)
         X = X - X[0]  # leaves a constant column at exactly zero
-        counts, sums = np.bincount(codes), np.zeros((codes.max() + 1, X.shape[1]))
-        np.add.at(sums, codes, X)
-        residuals = (X - (sums / counts[:, None])[codes])[counts[codes] > 1]
-        residuals *= np.sqrt(len(residuals) / (len(X) - len(counts)))  # each class's mean took up one row
-        return self._solve(residuals, X - X.mean(axis=0))
+        return self._solve(residuals(X, codes), X - X.mean(axis=0))
 
     def _solve(self, alike: Array, unlike: Array) -> Self:
-        """Whiten the covariance of `alike`, then turn to the axes along which `unlike` varies most."""
         rank, scale = self._rank(), np.sqrt(np.mean(unlike**2, axis=0))
         # In units of each column's spread, so that shrinkage does not depend on the user's units.
         varies = np.flatnonzero(scale)
         self.components_ = np.zeros((rank, len(scale)))
         if len(varies):
             alike, unlike = alike[:, varies] / scale[varies], unlike[:, varies] / scale[varies]
-            within, shrinkage = alike.T @ alike / len(alike), self._shrinkage(alike)
-            variances, axes = np.linalg.eigh(within)
-            variances = (1 - shrinkage) * variances + shrinkage * variances.mean()
-            whitening = axes / np.sqrt(np.maximum(variances, _NEGLIGIBLE))
-            total = unlike.T @ unlike / len(unlike)
-            ratios, turn = (each[..., ::-1][..., :rank] for each in np.linalg.eigh(whitening.T @ total @ whitening))
+            ratios, axes = Whitener(alike, unlike).solve(self._shrinkage(alike), rank)
             # Where the rows do not vary at all, as between two copies of a column, there is nothing to weigh.
             weights = self._weights(np.maximum(ratios, _NEGLIGIBLE)) * (ratios > 1e-3)
-            self.components_[: len(ratios), varies] = (whitening @ turn * weights).T / scale[varies]
+            self.components_[: len(ratios), varies] = weights[:, None] * axes / scale[varies]
         return self
 
     def _shrinkage(self, alike: Array) -> float:

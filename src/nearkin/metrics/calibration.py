@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 
 from nearkin.errors import NearkinError
 from nearkin.metrics.inputs import check_rate
+from nearkin.neighbors import Array
 
 DEFAULT_RATE = 0.01
 HIGHEST_DEFAULT_FAR = 0.1
@@ -46,6 +47,10 @@ class Rule:
     alpha: list[float]
     frr: list[float] | None
 
+    @classmethod
+    def of(cls, templates: int, spread_cap: float, base: Array, alpha: Array, frr: Array | None) -> Self:
+        return cls(templates, spread_cap, base.tolist(), alpha.tolist(), None if frr is None else frr.round(6).tolist())
+
 
 @dataclass(frozen=True, repr=False)
 class Calibration:
@@ -54,7 +59,7 @@ class Calibration:
     identities: int
     items: int
     split: str
-    """"identity": the rates cover new identities. "sample": new items of the known ones only."""
+    """What the rates cover: new identities ("identity"), new items of known ones ("sample"), or pairs ("judged")."""
     far: float | None
     """The default rate. None where the evidence is too thin to offer one."""
     fars: list[float]
@@ -89,8 +94,9 @@ class Calibration:
             check_far(far, self.identities if self.split == "identity" else self.items, self.split)
             return far
         if self.far is None:
+            evidence = f"{self.identities} identities and " if self.identities else ""
             raise NearkinError(
-                f"The calibration rests on {self.identities} identities and {self.items} items, which can state "
+                f"The calibration rests on {evidence}{self.items} items, which can state "
                 f"no false-accept rate below {self.floor:.3g}, so there is no default. Run `nearkin calibrate` "
                 "on more, or name a rate (--far) or a distance (--threshold)."
             )
@@ -115,7 +121,7 @@ class Calibration:
 
 
 def far_floor(units: int, split: str) -> float:
-    """The least far that this many identities can state, or this many items under a sample split."""
+    """The least far that this many identities can state, or under another split this many items."""
     trials = units * (units - 1) / 2 if split == "identity" else units / 2
     return NO_EVENTS / trials if trials else math.inf
 
@@ -126,8 +132,10 @@ def check_far(far: float, units: int, split: str) -> None:
     floor = far_floor(units, split)
     if far * ROUNDING < floor:
         ratio = 2 * NO_EVENTS / far
-        if split == "sample" and ratio > MOST_SAMPLES:
-            raise NearkinError(f"Calibration by sample states no rate as low as {far:g}. Ask for 0.001 or more.")
+        if split != "identity" and ratio > MOST_SAMPLES:
+            raise NearkinError(
+                f"A calibration that counts items states no rate as low as {far:g}. Ask for 0.001 or more."
+            )
         unit, needed = ("identities", 0.5 + math.sqrt(0.25 + ratio)) if split == "identity" else ("items", ratio)
         raise NearkinError(
             f"{units:,} calibration {unit} can state no false-accept rate below {min(floor, 1):.3g}. "

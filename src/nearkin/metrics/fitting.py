@@ -15,7 +15,7 @@ from nearkin.metrics.calibration import (
     check_far,
     far_floor,
 )
-from nearkin.metrics.inputs import as_labels, as_vectors, encode
+from nearkin.metrics.inputs import as_labels, as_vectors, encode, places
 from nearkin.metrics.trials import Curve, Trials
 from nearkin.neighbors import Array
 
@@ -43,21 +43,16 @@ def calibrate(vectors: Any, labels: Any, *, far: float | None = None, split: str
     vectors, codes = vectors[chosen], encode(codes[chosen])
     identities = int(codes[-1]) + 1
     units = identities if split == "identity" else len(codes)
-    floor = far_floor(units, split)
-    if identities < 2 or floor >= 1:
+    if identities < 2 or far_floor(units, split) >= 1:
         raise NearkinError(
             f"{identities} identities with {len(codes)} items are too few to state any error rate. "
             "Calibration needs 10 identities for a default rate, 28 for far 0.01 and 87 for far 0.001."
         )
-    if far is not None:
-        check_far(far, units, split)
-    elif floor <= HIGHEST_DEFAULT_FAR:
-        far = max(DEFAULT_RATE, floor)
-    fars = np.unique([floor, *(rate for rate in [*_RATES, far or floor] if rate > floor * ROUNDING)])
+    far, fars = rates_for(far, units, split)
 
     pairs = Trials(vectors, codes, 1, split).curve(0.0)
     single = np.array([pairs.threshold_for(rate) for rate in fars])
-    rules = [_rule(1, 0.0, single, np.zeros(len(fars)), pairs.frr_at(single))]
+    rules = [Rule.of(1, 0.0, single, np.zeros(len(fars)), pairs.frr_at(single))]
     items = np.bincount(codes)
     for k in TEMPLATE_COUNTS:
         owners = items[items > k]
@@ -65,6 +60,16 @@ def calibrate(vectors: Any, labels: Any, *, far: float | None = None, split: str
             rules.append(_rule_for_several(Trials(vectors, codes, k, split), k, fars, single))
     median = None if pairs.frr is None else float(np.interp(0.5, 1 - pairs.frr, pairs.thresholds))
     return Calibration(identities, len(codes), split, far, fars.tolist(), rules, median, pairs.threshold_for(0))
+
+
+def rates_for(far: float | None, units: int, split: str) -> tuple[float | None, Array]:
+    """The default rate, and the rates to tabulate from the floor up."""
+    floor = far_floor(units, split)
+    if far is not None:
+        check_far(far, units, split)
+    elif floor <= HIGHEST_DEFAULT_FAR:
+        far = max(DEFAULT_RATE, floor)
+    return far, np.unique([floor, *(rate for rate in [*_RATES, far or floor] if rate > floor * ROUNDING)])
 
 
 def check_split(split: str) -> None:
@@ -89,19 +94,16 @@ def _rule_for_several(trials: Trials, k: int, fars: Array, single: Array) -> Rul
         better = (fars * ROUNDING >= curve.floor) & (frr < fallback)
         options.append((np.where(better, base, single), alpha * better, np.where(better, frr, fallback)))
     usual = fars <= max(HIGHEST_DEFAULT_FAR, fars[0])
-    return _rule(k, trials.spread_cap, *min(options, key=lambda option: option[2][usual].mean()))
-
-
-def _rule(k: int, spread_cap: float, base: Array, alpha: Array, frr: Array | None) -> Rule:
-    return Rule(k, spread_cap, base.tolist(), alpha.tolist(), None if frr is None else frr.round(6).tolist())
+    return Rule.of(k, trials.spread_cap, *min(options, key=lambda option: option[2][usual].mean()))
 
 
 def _thin(codes: Array, split: str) -> Array:
     """Indices sorted by identity and shuffled within it. More items of one identity add little evidence."""
     rng = np.random.default_rng(0)
-    order = np.lexsort((rng.random(len(codes)), codes))
+    place = places(codes, rng)
+    order = np.lexsort((place, codes))
     order = order[(rng.permutation(codes.max() + 1) < _MOST_IDENTITIES)[codes[order]]]
-    place = np.arange(len(order)) - np.searchsorted(codes[order], codes[order])
+    place = place[order]
     budget = max(_MOST_ITEMS if split == "identity" else MOST_SAMPLES, 2 * int(np.sum(place == 0)))
     each = int(np.searchsorted(np.cumsum(np.bincount(place)), budget, side="right"))
     return order[place < (min(each, _MOST_ITEMS_EACH) if split == "identity" else each)]

@@ -41,6 +41,14 @@ def encode(labels: Any) -> Array:
     return np.unique(labels, return_inverse=True)[1]
 
 
+def places(codes: Array, rng: np.random.Generator) -> Array:
+    """Each item's place in a random order of its identity's items."""
+    order = np.lexsort((rng.random(len(codes)), codes))
+    place = np.empty(len(codes), np.intp)
+    place[order] = np.arange(len(codes)) - np.searchsorted(codes[order], codes[order])
+    return place
+
+
 def check_rate(name: str, rate: float) -> None:
     if not 0 < rate < 1:
         raise NearkinError(f"{name} is a chance between 0 and 1, such as 0.001 for 1 in 1,000; got {rate}.")

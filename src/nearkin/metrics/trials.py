@@ -8,7 +8,7 @@ from nearkin.metrics.calibration import DEFAULT_RATE, NO_EVENTS, ROUNDING, far_f
 from nearkin.metrics.scoring import identity_distances, spread
 from nearkin.neighbors import Array, Points, slices
 
-_THRESHOLDS = 1024
+THRESHOLDS = 1024
 _CONFIDENCE = 0.975
 
 
@@ -88,12 +88,12 @@ class Trials:
         scores, same = score(np.linspace(0, len(self._codes) - 1, 100).astype(int))
         low = -alpha * self.spread_cap
         high = max(float(np.quantile(scores[~same], min(0.9, 0.25 + 3 * self._floor))), low + 1e-6)
-        step = (high - low) / (_THRESHOLDS - 2)
+        step = (high - low) / (THRESHOLDS - 2)
 
         def first_accepting(scores: Array) -> Array:
-            return np.minimum((scores - low) / step + 1, _THRESHOLDS).astype(np.int32).clip(min=1)
+            return np.minimum((scores - low) / step + 1, THRESHOLDS).astype(np.int32).clip(min=1)
 
-        accepted, genuine = np.zeros(self._units * _THRESHOLDS), np.zeros(_THRESHOLDS + 1)
+        accepted, genuine = np.zeros(self._units * THRESHOLDS), np.zeros(THRESHOLDS + 1)
         for rows in slices(len(self._codes), max(1, 1_000_000 // len(self._templates))):
             scores, same = score(rows)
             places = np.flatnonzero((scores <= high) & ~same)
@@ -101,7 +101,7 @@ class Trials:
             bins = first_accepting(scores.ravel()[places])
             weights = self._probe_weight[rows][probes] * self._enrolment_weight[enrolments]
             for units in (self._probe_unit[rows][probes], self._enrolment_unit[enrolments]):
-                np.add.at(accepted, units * _THRESHOLDS + bins, weights)
+                np.add.at(accepted, units * THRESHOLDS + bins, weights)
 
             probes, enrolments = np.nonzero(same)
             apart = self._enrolment_of[rows][probes] != enrolments
@@ -109,25 +109,30 @@ class Trials:
             weights = 1 / self._genuine_trials[self._owner[enrolments]]
             np.add.at(genuine, first_accepting(scores[probes, enrolments]), weights)
 
-        thresholds = low + step * np.arange(_THRESHOLDS)
+        thresholds = low + step * np.arange(THRESHOLDS)
         thresholds[0] -= step
         frr = (1 - np.cumsum(genuine)[:-1] / genuine.sum()).clip(0, 1) if genuine.any() else None
-        far, bound = self._bound(accepted.reshape(self._units, _THRESHOLDS).cumsum(axis=1))
+        accepted = accepted.reshape(self._units, THRESHOLDS).cumsum(axis=1)
+        far, bound = far_bound(accepted, self._unit_weight, self._floor, self._impostor_trials)
         return Curve(thresholds, far, bound, frr, self._floor, self._spotless_up_to)
 
-    def _bound(self, accepted: Array) -> tuple[Array, Array]:
-        """far and its upper confidence bound, from the weight of accepted trials (units, thresholds).
 
-        The jackknife over units gives the variance of far, and so the number of independent trials
-        that would be as informative. The bound is Clopper and Pearson's for that number.
-        """
-        from scipy.special import betaincinv
+def far_bound(
+    accepted: Array, weights: Array, floor: float, most_trials: int, *, sides: int = 2
+) -> tuple[Array, Array]:
+    """far and its upper confidence bound, from the weight of each unit's accepted trials (units, thresholds).
 
-        total, weight = accepted.sum(axis=0) / 2, self._unit_weight.sum() / 2
-        far = (total / weight).clip(max=1 - 1e-9)
-        without_each = (total - accepted) / np.maximum(weight - self._unit_weight, 1e-9)[:, None]
-        variance = (self._units - 1) * without_each.var(axis=0)
-        trials = np.full(len(far), NO_EVENTS / self._floor)
-        varies = variance > (1e-9 * far) ** 2
-        trials[varies] = np.minimum((far * (1 - far))[varies] / variance[varies], self._impostor_trials)
-        return far, betaincinv(far * trials + 1, (1 - far) * trials, _CONFIDENCE)
+    `weights` is that of all its trials; a trial counts for as many units as it has `sides`. The jackknife over
+    units gives the variance of far, and so the number of independent trials that would be as informative.
+    The bound is Clopper and Pearson's for that number.
+    """
+    from scipy.special import betaincinv
+
+    total, weight = accepted.sum(axis=0) / sides, weights.sum() / sides
+    far = (total / weight).clip(max=1 - 1e-9)
+    without_each = (total - accepted) / np.maximum(weight - weights, 1e-9)[:, None]
+    variance = (len(weights) - 1) * without_each.var(axis=0)
+    trials = np.full(len(far), NO_EVENTS / floor)
+    varies = variance > (1e-9 * far) ** 2
+    trials[varies] = np.minimum((far * (1 - far))[varies] / variance[varies], most_trials)
+    return far, betaincinv(far * trials + 1, (1 - far) * trials, _CONFIDENCE)

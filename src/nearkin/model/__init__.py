@@ -2,6 +2,6 @@
 
 from nearkin.model.decision import Decision
 from nearkin.model.importing import import_onnx
-from nearkin.model.model import Model, load
+from nearkin.model.model import Model
 
-__all__ = ["Decision", "Model", "import_onnx", "load"]
+__all__ = ["Decision", "Model", "import_onnx"]

@@ -12,14 +12,17 @@ CARD = "model.json"
 ENCODER = "encoder.onnx"
 PROJECTION = "projection.npy"
 SEEN = "seen.npy"
-FILES = (CARD, ENCODER, PROJECTION, SEEN)
+HEAD = "head.bin"
+FILES = (CARD, ENCODER, PROJECTION, HEAD, SEEN, "tokenizer.json")
 
 
 def read(folder: Path) -> dict[str, bytes]:
     with file_errors(f"read the model {folder}"):
         if not (folder / CARD).is_file():
             problem = f"is not a model: it has no {CARD}" if folder.exists() else "does not exist"
-            raise NearkinError(f"{folder} {problem}. Give a folder that `nearkin train` wrote.")
+            raise NearkinError(
+                f"{folder} {problem}. Give a folder that `nearkin train` wrote, or a preset: photo, text."
+            )
         return {name: (folder / name).read_bytes() for name in FILES if (folder / name).exists()}
 
 

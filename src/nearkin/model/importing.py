@@ -3,37 +3,77 @@
 import json
 import os
 from pathlib import Path
-from typing import Any
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from nearkin import kinds
+from nearkin.encoder import Encoder
 from nearkin.errors import NearkinError, file_errors
 from nearkin.kinds import Kind
-from nearkin.model.encoder import Encoder
 from nearkin.model.model import Model
 
 Spec = dict[str, Any] | str | os.PathLike[str]
 
 
+class Description(NamedTuple):
+    """What a spec says."""
+
+    kind: Kind
+    license: str | None = None
+    output: str | None = None
+    pooling: str | None = None
+
+
 def import_onnx(onnx: str | os.PathLike[str] | bytes, spec: Spec, out: str | os.PathLike[str]) -> Model:
     """Write a model folder, not yet calibrated. `spec` names the kind, its preparation and the licence."""
-    kind, license = read_spec(spec)
-    if not isinstance(onnx, bytes):
-        with file_errors(f"read {onnx}"):
-            onnx = Path(onnx).read_bytes()
-    dim = Encoder(onnx)(np.ones((2, *kind.shape), np.float32)).shape[1]
-    model = Model(kind, dim, onnx, license=license)
+    described = read_spec(spec)
+    model = from_onnx(onnx if isinstance(onnx, bytes) else _with_weights(Path(onnx)), described)
     model.save(out)
     return model
 
 
-def read_spec(spec: Spec) -> tuple[Kind, str | None]:
-    """The kind and the licence, from a dict or a JSON file."""
+def from_onnx(onnx: bytes, described: Description) -> Model:
+    kind, license, output, pooling = described
+    example = kind.example_inputs()[:1]
+    found = Encoder(onnx)(example)
+    if output or pooling:
+        from nearkin.model.graph import with_output
+
+        onnx = with_output(onnx, output, pooling)
+        found = Encoder(onnx)(example)
+    if found.ndim != 2 and (pooling or not kind.shape):
+        raise NearkinError(
+            f"The encoder gives {list(found.shape)}, which is not one vector for each item. "
+            'In the spec, "output" names the output to take, and "pooling" (mean, cls, max or last) pools its tokens.'
+        )
+    return Model(kind, found.size, onnx, license=license)
+
+
+def read_spec(spec: Spec) -> Description:
+    """From a dict or a JSON file. The files that it names lie relative to it."""
     try:
         with file_errors(f"read {spec}"):
             options = dict(spec if isinstance(spec, dict) else json.loads(Path(spec).read_bytes()))
     except (TypeError, ValueError) as error:
         raise NearkinError(f"A spec is a dict or a file with one JSON object: {error}.") from error
-    license = options.pop("license", None)
-    return kinds.from_spec(options), license
+    for name in kinds.kind_class(options.get("kind")).files:
+        if isinstance(options.get(name), str | os.PathLike):
+            path = (Path() if isinstance(spec, dict) else Path(spec).parent) / options[name]
+            with file_errors(f"read the spec's {name}, {path}"):
+                options[name] = path.read_bytes()
+    others = [options.pop(name, None) for name in Description._fields[1:]]
+    return Description(kinds.from_spec(options), *others)
+
+
+def _with_weights(path: Path) -> bytes:
+    """Exporters often write the weights to a second file."""
+    import onnx
+
+    try:
+        with file_errors(f"read {path}"):
+            return onnx.load(path, format="protobuf").SerializeToString()
+    except NearkinError:
+        raise
+    except Exception as error:  # protobuf's and onnx's errors share no narrower base
+        raise NearkinError(
+            f"{path} is not an ONNX model of at most 2 GB with its weights beside it: {error}"
+        ) from error

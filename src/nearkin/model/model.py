@@ -5,6 +5,7 @@ import io
 import json
 import logging
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -14,15 +15,17 @@ import numpy as np
 
 from nearkin import kinds, metrics
 from nearkin.data import Dataset, Skipped, read
+from nearkin.encoder import Encoder
 from nearkin.errors import ItemError, NearkinError
 from nearkin.kinds import Kind, Prepared
 from nearkin.metrics import Calibration
+from nearkin.metrics.judged import calibrate_judged
 from nearkin.metrics.scoring import identity_distance
-from nearkin.model import folder
+from nearkin.model import folder, head
 from nearkin.model.decision import Decision, succeed
-from nearkin.model.encoder import Encoder
+from nearkin.model.head import Head
 from nearkin.model.seen import digests, marks, name_digests
-from nearkin.neighbors import Array
+from nearkin.neighbors import Array, unit
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +43,7 @@ class Embedded(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Model:
-    """item → preparation → encoder → projection → vector. A model never changes."""
+    """item → preparation → encoder → projection → head → vector. A model never changes."""
 
     kind: Kind
     dim: int
@@ -53,6 +56,7 @@ class Model:
     training: dict[str, Any] = field(default_factory=dict)
     seen: Array | None = None
     """The `marks` of the items that it was fitted on, and under a sample split the digests of their names."""
+    head: Head = ()
 
     @classmethod
     def for_vectors(cls, dim: int) -> Self:
@@ -63,9 +67,13 @@ class Model:
         """A float32 array (n, dim). One unusable item is an error."""
         if isinstance(items, list | tuple) and not items:
             return np.empty((0, self.dim), np.float32)
-        return np.concatenate(
-            [self.encode(part.all_or_error(), part.kept) for part in self.kind.chunks(self.kind.collect(items))]
-        )
+        return np.concatenate([part.rows for part, _ in self.stream(self.kind.collect(items), strict=True)])
+
+    def stream(self, items: Any, *, strict: bool) -> Iterator[tuple[Prepared, Array]]:
+        """A collection's vectors piece by piece, each with the prepared rows that they came from."""
+        for part in self.kind.chunks(items):
+            rows = part.all_or_error() if strict else part.rows
+            yield replace(part, rows=self.encode(rows, part.kept)), rows
 
     def embed_one(self, item: Any) -> Array:
         vectors = self.embed(item)
@@ -75,38 +83,47 @@ class Model:
 
     def embed_dataset(self, dataset: Dataset, *, strict: bool = False) -> Embedded:
         """Unless `strict`, this goes on past a few unusable items and lists them."""
-        parts, hashes = [], []
-        for part in self.kind.chunks(self.kind.collect(dataset.items)):
-            parts.append(replace(part, rows=self.encode(part.all_or_error() if strict else part.rows, part.kept)))
-            hashes.append(digests(part.rows))
+        dataset, parts, hashes = replace(dataset, items=self.kind.collect(dataset.items)), [], []
+        for part, rows in self.stream(dataset.items, strict=strict):
+            parts.append(part)
+            hashes.append(digests(rows))
         whole = Prepared.join(parts).most_or_error()
         if len(whole.kept) + len(whole.skipped) != len(dataset):
             raise NearkinError("The items and their identities do not line up. Give a list with one entry for each.")
         return Embedded(dataset.take(whole.kept), whole.rows, np.concatenate(hashes), whole.skipped)
 
-    def has_seen(self, embedded: Embedded) -> Array:
-        """Which of these items the model was fitted on."""
-        return np.isin(marks(self.kind, embedded.digests, embedded.dataset.labels), self._seen)
+    def has_seen(self, embedded: Embedded, split: str = "sample") -> Array:
+        """Which of these items the model was fitted on. By "identity", also the others of an identity that it knows."""
+        seen, codes = (
+            np.isin(marks(self.kind, embedded.digests, embedded.dataset.labels), self._seen),
+            embedded.dataset.codes,
+        )
+        return seen | (2 * np.bincount(codes, seen) >= np.bincount(codes))[codes] if split == "identity" else seen
 
     def encode(self, rows: Array, positions: Array | None = None) -> Array:
         """Prepared rows to vectors. A message calls them by their `positions`."""
         if not len(rows):
             return np.empty((0, self.dim), np.float32)
-        vectors = self.kind.scale(rows)
-        if self.encoder is not None:
-            vectors = self._encoder(vectors)
+        vectors = self.kind.scale(rows) if self.encoder is None else self.kind.encode(rows, self._encoder)
         vectors = vectors.reshape(len(rows), -1)
         if self.projection is not None:
             vectors = vectors @ self.projection.T
+        vectors = head.apply(self.head, vectors)
         if self.unit_length:
-            with np.errstate(invalid="ignore"):
-                vectors = vectors / np.linalg.norm(vectors.astype(np.float64), axis=1, keepdims=True)
+            vectors = unit(vectors)
         if not (finite := np.isfinite(vectors).all(axis=1)).all():
             position = finite.argmin() if positions is None else positions[finite.argmin()]
             raise ItemError(
                 f"The vector of item {position} is zero or not finite, so it has no direction. Leave it out."
             )
         return vectors.astype(np.float32, copy=False)
+
+    def with_head(self, layers: Head) -> Self:
+        """The model whose vectors are this one's, passed through these layers."""
+        if not layers:
+            return self
+        first = layers[0]._replace(before="unit") if self.unit_length else layers[0]
+        return replace(self, head=(*self.head, first, *layers[1:]), dim=len(layers[-1].bias), calibration=None)
 
     def compare(self, a: Any, b: Any, *, far: float | None = None, threshold: float | None = None) -> Decision:
         """Do two items share an identity?"""
@@ -122,18 +139,20 @@ class Model:
         return self.calibrated_on(embedded, far, split)
 
     def calibrated_on(self, embedded: Embedded, far: float | None, split: str) -> Self:
-        calibration = metrics.calibrate(embedded.vectors, embedded.dataset.codes, far=far, split=split)
+        dataset, vectors, *_ = embedded
+        if dataset.judgements is None:
+            calibration = metrics.calibrate(vectors, dataset.codes, far=far, split=split)
+        else:
+            calibration = calibrate_judged(vectors, dataset.judgements, far)
         return replace(self, calibration=succeed(self.calibration if far is None else None, calibration))
 
     def unseen(self, data: Any, split: str | None) -> tuple[Embedded, str]:
         """Embed data without what the model was fitted on, where its errors would look too rare. With the split."""
         dataset, vectors, hashes, skipped = embedded = self.embed_dataset(read(data))
-        seen = self.has_seen(embedded)
         if split is None:
             known = np.isin(name_digests(set(dataset.labels)), self._seen)
             split = "sample" if known.mean() > 0.5 else "identity"
-        if split == "identity":
-            seen = seen | (2 * np.bincount(dataset.codes, seen) >= np.bincount(dataset.codes))[dataset.codes]
+        seen = self.has_seen(embedded, split)
         if seen.all():
             raise NearkinError("The model was trained on this data. Calibrate on data that it never saw.")
         if seen.any():
@@ -160,11 +179,15 @@ class Model:
         digest.update(self.encoder or b"")
         if self.projection is not None:
             digest.update(self.projection.astype("<f4").tobytes())
+        for content in (head.to_bytes(self.head), *self.kind.to_files().values()):
+            digest.update(content)
         return digest.hexdigest()[:32]
 
     def to_files(self) -> dict[str, bytes]:
         card = self._card() | {"calibration": self.calibration and self.calibration.to_dict()}
-        files = {folder.CARD: json.dumps(card, indent=1).encode()}
+        files = {folder.CARD: json.dumps(card, indent=1).encode(), **self.kind.to_files()}
+        if self.head:
+            files[folder.HEAD] = head.to_bytes(self.head)
         if self.encoder is not None:
             files[folder.ENCODER] = self.encoder
         for name, array in ((folder.PROJECTION, self.projection), (folder.SEEN, self.seen)):
@@ -182,8 +205,10 @@ class Model:
             card = json.loads(files[folder.CARD])
             if card["format"] > FORMAT:
                 raise NearkinError(f"{origin} has model format {card['format']}, from a newer nearkin. Upgrade.")
+            own = {name: files[file] for name, file in kinds.kind_class(card["kind"]).files.items()}
             model = cls(
-                kind=kinds.from_spec({"kind": card["kind"], **card["preparation"]}),
+                kind=kinds.from_spec({"kind": card["kind"], **card["preparation"], **own}),
+                head=head.from_bytes(files.get(folder.HEAD, b"")),
                 encoder=files.get(folder.ENCODER),
                 projection=array(folder.PROJECTION),
                 calibration=card["calibration"] and Calibration.from_dict(card["calibration"]),
@@ -195,6 +220,10 @@ class Model:
         except (KeyError, TypeError, ValueError, EOFError) as error:
             raise NearkinError(f"The model in {origin} is damaged ({error}). Copy or train it again.") from error
         return model
+
+    @classmethod
+    def read(cls, path: str | os.PathLike[str]) -> Self:
+        return cls.from_files(folder.read(Path(path)), os.fspath(path))
 
     def _card(self) -> dict[str, Any]:
         preparation = self.kind.spec()
@@ -213,8 +242,3 @@ class Model:
 
     def __repr__(self) -> str:
         return f"Model(kind={self.kind.name!r}, dim={self.dim}, fingerprint={self.fingerprint!r})"
-
-
-def load(model: Model | str | os.PathLike[str]) -> Model:
-    """Open a model folder."""
-    return model if isinstance(model, Model) else Model.from_files(folder.read(Path(model)), os.fspath(model))

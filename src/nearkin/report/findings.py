@@ -5,22 +5,26 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from nearkin import metrics
-from nearkin.data import Dataset, Skipped
+from nearkin.data import Dataset, Skipped, take
 from nearkin.data.splits import some_identities
+from nearkin.errors import NearkinError
+from nearkin.kinds import Kind
 from nearkin.kinds.table import Table
 from nearkin.metrics import Evaluation
+from nearkin.metrics.inputs import encode
+from nearkin.metrics.judged import JudgedEvaluation, evaluate_judged
 from nearkin.model import Model
 from nearkin.model.model import Embedded
-from nearkin.neighbors import Array
+from nearkin.neighbors import Array, unit
 from nearkin.report.columns import stretches
-from nearkin.report.mistakes import Located, Mistake, Suspect, suspects, worst_genuine, worst_impostors
+from nearkin.report.mistakes import Located, Mistake, Suspect, suspects, worst_genuine, worst_impostors, worst_judged
 
 _COMPARED_ITEMS = 2_000
 
 
 @dataclass(frozen=True)
-class ModelEvaluation(Evaluation):
-    """With what happens to pairs of items at the model's default threshold, where it has one."""
+class _AtThreshold:
+    """What happens to pairs of items at the model's default threshold, where it has one."""
 
     threshold: float | None
     far: float | None
@@ -33,14 +37,28 @@ class ModelEvaluation(Evaluation):
 
 
 @dataclass(frozen=True)
+class ModelEvaluation(_AtThreshold, Evaluation):
+    """A model on items with identities."""
+
+
+@dataclass(frozen=True)
+class JudgedModelEvaluation(_AtThreshold, JudgedEvaluation):
+    """A model on judgements."""
+
+
+Measured = ModelEvaluation | JudgedModelEvaluation
+
+
+@dataclass(frozen=True)
 class Findings:
     model: Model
     tested: Embedded
-    evaluation: ModelEvaluation
+    evaluation: Measured
     held_out: bool
     """Whether the data is what training held out, and calibrated on."""
-    before: Evaluation
-    after: Evaluation
+    baseline: str
+    before: Evaluation | JudgedEvaluation
+    after: Evaluation | JudgedEvaluation
     """On the same items as `before`, which may be a sample."""
     impostors: list[Mistake]
     genuine: list[Mistake]
@@ -50,13 +68,15 @@ class Findings:
     columns: list[tuple[str, float]]
 
 
-def measure(model: Model, tested: Embedded, gallery: Embedded | None = None) -> ModelEvaluation:
+def measure(model: Model, tested: Embedded, gallery: Embedded | None = None) -> Measured:
+    if gallery and not (tested.dataset.judgements is None and gallery.dataset.judgements is None):
+        raise NearkinError("Judgements name their own pairs, so there is nothing to search. Leave the gallery out.")
     references = () if gallery is None else (gallery.vectors, gallery.dataset.labels)
-    evaluation = metrics.evaluate(tested.vectors, tested.dataset.labels, *references, open_set=True)
+    evaluation = _evaluate(tested.vectors, tested.dataset, *references, open_set=True)
     calibration, roc = model.calibration, evaluation.roc
     threshold, far, _ = calibration.operating_point() if calibration and calibration.far else (None,) * 3
     sets = [tested] if gallery is None else [tested, gallery]
-    return ModelEvaluation(
+    return (ModelEvaluation if isinstance(evaluation, Evaluation) else JudgedModelEvaluation)(
         **{each.name: getattr(evaluation, each.name) for each in fields(evaluation)},
         threshold=threshold,
         far=far,
@@ -73,11 +93,25 @@ def examine(
     gallery: Embedded | None = None,
     *,
     trained_on: tuple[Dataset, Array] | None = None,
+    frozen: Array | None = None,
 ) -> Findings:
-    """`trained_on` has training items and their vectors, whose labels are checked too."""
-    evaluation, kind = measure(model, tested, gallery), model.kind
-    probes = Located.of(tested.dataset, tested.vectors)
-    references = compared = probes
+    """`trained_on` has training items and their vectors, whose labels are checked too.
+
+    `frozen` has the vectors that the model's base gives the tested items.
+    """
+    evaluation, kind, dataset = measure(model, tested, gallery), model.kind, tested.dataset
+    baseline = kind.baseline if frozen is None else "Frozen base"
+    head = (
+        model,
+        tested,
+        evaluation,
+        trained_on is not None,
+        baseline,
+        *_before_and_after(kind, tested, gallery, frozen),
+    )
+    if dataset.judgements is not None:
+        return Findings(*head, *worst_judged(dataset, tested.vectors), [], 0, [])
+    references = compared = probes = Located.of(dataset, tested.vectors)
     if gallery is not None:
         references = Located.of(gallery.dataset, gallery.vectors)
         compared = probes.join(references)
@@ -85,23 +119,39 @@ def examine(
     columns = []
     if isinstance(kind, Table):
         columns = stretches(model, kind, kind.inputs(probes.items[:: 1 + len(probes.items) // _COMPARED_ITEMS]))
-    return Findings(
-        model,
-        tested,
-        evaluation,
-        trained_on is not None,
-        *_before_and_after(model, compared),
-        worst_impostors(probes, references),
-        worst_genuine(probes, references),
-        *suspects(labelled),
-        columns,
+    mistakes = worst_impostors(probes, references), worst_genuine(probes, references)
+    return Findings(*head, *mistakes, *suspects(labelled), columns)
+
+
+def _evaluate(
+    vectors: Array, dataset: Dataset, *gallery: Array, open_set: bool = False
+) -> Evaluation | JudgedEvaluation:
+    if dataset.judgements is not None:
+        return evaluate_judged(vectors, dataset.judgements)
+    return metrics.evaluate(vectors, dataset.labels, *gallery, open_set=open_set)
+
+
+def _before_and_after(
+    kind: Kind, tested: Embedded, gallery: Embedded | None, frozen: Array | None
+) -> tuple[Evaluation | JudgedEvaluation, Evaluation | JudgedEvaluation]:
+    """Before is the frozen base, or else the prepared items themselves."""
+    dataset, vectors, *_ = tested
+    if frozen is not None:
+        return _evaluate(frozen, dataset), _evaluate(vectors, dataset)
+    sets = [tested] if gallery is None else [tested, gallery]
+    labels = np.concatenate([each.dataset.labels for each in sets])
+    if dataset.judgements is None:
+        some = some_identities(encode(labels), _COMPARED_ITEMS, each=20)
+        compared = Dataset.of(some, labels[some])
+    else:
+        rows = np.random.default_rng(0).permutation(dataset.judgements.table)[:_COMPARED_ITEMS]
+        compared = dataset.take(some := np.unique(rows[rows >= 0]))
+    own = np.split(some, [np.searchsorted(some, len(dataset))])
+    parts = (
+        part
+        for each, places in zip(sets, (own[0], own[1] - len(dataset)), strict=False)
+        for part in kind.chunks(take(each.dataset.items, places))
     )
-
-
-def _before_and_after(model: Model, located: Located) -> tuple[Evaluation, Evaluation]:
-    """Before is the model with nothing learned: the prepared items themselves."""
-    some = located.take(some_identities(located.codes, _COMPARED_ITEMS, each=20))
-    inputs = model.kind.inputs(some.items).reshape(len(some.items), -1)
-    if not isinstance(model.kind, Table):
-        inputs = inputs / np.maximum(np.linalg.norm(inputs, axis=1, keepdims=True), 1e-12)
-    return metrics.evaluate(inputs, some.codes), metrics.evaluate(some.vectors, some.codes)
+    plain = np.concatenate([kind.plain(part.all_or_error()) for part in parts])
+    learned = np.concatenate([each.vectors for each in sets])[some]
+    return _evaluate(np.nan_to_num(unit(plain)) if kind.unit_length else plain, compared), _evaluate(learned, compared)

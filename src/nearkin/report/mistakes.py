@@ -7,9 +7,10 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from nearkin.data import Dataset, take
+from nearkin.data import Dataset, item_name, take
 from nearkin.data.splits import some_identities
 from nearkin.metrics.inputs import encode
+from nearkin.metrics.judged import pair_distances
 from nearkin.neighbors import Array, Points
 
 _SHOWN = 8
@@ -75,6 +76,21 @@ def worst_impostors(probes: Located, references: Located) -> list[Mistake]:
 def worst_genuine(probes: Located, references: Located) -> list[Mistake]:
     """The farthest pairs of one identity."""
     return _worst(probes, references, genuine=True)
+
+
+def worst_judged(dataset: Dataset, vectors: Array) -> tuple[list[Mistake], list[Mistake]]:
+    """The closest pairs that count as unlike, and the farthest that were judged alike."""
+
+    def item(position: int) -> Item:
+        return Item("", dataset.items[position], os.path.basename(item_name(dataset.items[position]) or ""))
+
+    def first(pairs: Array, sign: int) -> list[Mistake]:
+        distances = pair_distances(vectors, pairs)
+        rows = np.argsort(sign * distances)[:_SHOWN]
+        return [Mistake(item(pairs[row, 0]), item(pairs[row, 1]), distances[row]) for row in rows]
+
+    assert dataset.judgements is not None
+    return first(dataset.judgements.impostors(len(dataset)), 1), first(dataset.judgements.alike, -1)
 
 
 def suspects(located: Located) -> tuple[list[Suspect], int]:

@@ -2,7 +2,6 @@
 
 import base64
 import io
-import textwrap
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -13,13 +12,15 @@ from nearkin.data import counted
 from nearkin.data.splits import some_identities
 from nearkin.data.table import as_text
 from nearkin.files import replacing
+from nearkin.kinds import Kind
 from nearkin.kinds.images import ImageKind, open_image
+from nearkin.kinds.text import Text, text_of
 from nearkin.metrics.calibration import ROUNDING
 from nearkin.metrics.inputs import encode
 from nearkin.report.findings import Findings
 
 _RATES = (0.1, 0.01, 1e-3, 1e-4, 1e-5, 1e-6)
-_THUMBNAIL = 128
+_THUMBNAIL, _SUMMARY = 128, 200
 _MAPPED_IDENTITIES, _MAPPED_EACH = 10, 20
 
 
@@ -37,12 +38,13 @@ def write(path: Path, findings: Findings) -> None:
         "percent": percent,
         "counted": counted,
         "thumbnail": _thumbnail,
-        "summary": _summary,
+        "summary": lambda item: _summary(item, findings.model.kind),
     }
     page = environment.get_template("report.html").render(
         **vars(findings),
         **_charts(findings),
         thresholds=_thresholds(findings),
+        judged=findings.tested.dataset.judgements is not None,
         pictures=isinstance(findings.model.kind, ImageKind),
     )
     with replacing(path) as file:
@@ -68,14 +70,19 @@ def _charts(findings: Findings) -> dict[str, Any]:
         "det": plots.det_curve(*point),
     }
     dataset, training = findings.tested.dataset, findings.model.training
+    if training.get("losses"):
+        charts["loss"] = plots.loss_curve(training["losses"])
+    if training.get("scores"):
+        charts["progress"] = plots.progress_curves(
+            training["losses"], training["scores"], training.get("measure", "MAP@R")
+        )
+    if dataset.judgements is not None:
+        return {"charts": charts}
     largest = np.argsort(-np.bincount(dataset.codes).clip(max=_MAPPED_EACH), kind="stable")[:_MAPPED_IDENTITIES]
     rows = np.flatnonzero(np.isin(dataset.codes, largest))
     rows = rows[some_identities(encode(dataset.codes[rows]), _MAPPED_IDENTITIES * _MAPPED_EACH, each=_MAPPED_EACH)]
     names, codes = np.unique(dataset.labels[rows], return_inverse=True)
     charts["map"] = plots.embedding_map(findings.tested.vectors[rows], codes)
-    if training.get("losses"):
-        charts["loss"] = plots.loss_curve(training["losses"])
-        charts["progress"] = plots.progress_curves(training["losses"], training["scores"])
     return {"charts": charts, "legend": list(zip(names, plots.COLOURS, strict=False))}
 
 
@@ -107,8 +114,10 @@ def _thumbnail(item: Any) -> str:
     return "data:image/jpeg;base64," + base64.b64encode(buffer.getvalue()).decode()
 
 
-def _summary(item: Any) -> str:
-    cells = item.items() if isinstance(item, dict) else enumerate(np.round(item, 3))
-    return textwrap.shorten(
-        ", ".join(f"{name}: {as_text(cell)}" for name, cell in islice(cells, 30)), 140, placeholder=" …"
-    )
+def _summary(item: Any, kind: Kind) -> str:
+    if isinstance(kind, Text):
+        text = as_text(*item.values()) if isinstance(item, dict) else text_of(item)
+    else:
+        cells = item.items() if isinstance(item, dict) else enumerate(np.round(item, 3))
+        text = ", ".join(f"{name}: {as_text(cell)}" for name, cell in islice(cells, 30))
+    return text if len(text) <= _SUMMARY else text[:_SUMMARY] + " …"

@@ -83,9 +83,9 @@ def loss_curve(losses: Sequence[Sequence[float]]) -> str:
     return _svg(axes)
 
 
-def progress_curves(losses: Sequence[Sequence[float]], scores: Sequence[Sequence[float]]) -> str:
+def progress_curves(losses: Sequence[Sequence[float]], scores: Sequence[Sequence[float]], measure: str) -> str:
     axes = _axes("Step", "")
-    axes.plot(*np.array(scores).T, "o-", color=GOOD, markersize=4, label="Held-out MAP@R")
+    axes.plot(*np.array(scores).T, "o-", color=GOOD, markersize=4, label=f"Held-out {measure}")
     axes.plot(*np.array(losses)[:, ::2].T, color=BAD, label="Active triplets")
     axes.set_ylim(0, 1.02)
     axes.yaxis.set_major_formatter(PercentFormatter(1, 0))

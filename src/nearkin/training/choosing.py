@@ -1,11 +1,15 @@
 """The kind and the split that suit the data."""
 
 import logging
+import os
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from nearkin import kinds
 from nearkin.data import Dataset, Rows, take
+from nearkin.data.labelled_tables import are_paths
 from nearkin.data.splits import FEWEST_IDENTITIES
 from nearkin.errors import NearkinError
 from nearkin.kinds import Kind
@@ -20,6 +24,8 @@ _ENOUGH_IDENTITIES = 20
 
 
 def possible_split(dataset: Dataset, split: str) -> str:
+    if dataset.judgements is not None:
+        return split
     if dataset.identities < 2:
         raise NearkinError(
             f"All items have one identity, {dataset.labels[0]!r}, so there is nothing to tell apart. "
@@ -37,24 +43,42 @@ def possible_split(dataset: Dataset, split: str) -> str:
     return split
 
 
-def fitted_kind(name: str | None, dataset: Dataset) -> Kind:
-    """The kind, with what its preparation learns from the training items."""
+def kind_name(name: str | None, dataset: Dataset) -> str:
+    """The kind that was asked for, if it fits the data, or else the one that the items look like."""
     items = dataset.items
     is_table = isinstance(items, Rows) or (isinstance(items, np.ndarray) and items.ndim == 2)
-    wanted = kinds.kind_class(name) if name is not None else Table if is_table else Drawing
-    if wanted is Vector:
-        return Vector(as_vectors(items).shape[1])
-    if (wanted is Table) != is_table:
-        raise NearkinError(
-            f"The kind {name!r} does not fit this data, which is {'a' if is_table else 'no'} table of features."
-        )
-    if wanted is Table:
-        return Table.fitted(items, dataset.codes)
-    if wanted is not Drawing:
-        raise NearkinError(f"`train` has no network for the kind {name!r}. Bring your own with `nearkin import`.")
-    some = take(Drawing().collect(items), np.unique(np.linspace(0, len(dataset) - 1, 32).astype(int)))
-    if name is None and 2 * sum(map(is_drawing, some)) <= len(some):
-        raise NearkinError(
-            "These items do not look like images of ink on paper. If they are, say so with --kind drawing."
-        )
-    return Drawing.fitted(some)
+    if name is not None:
+        kinds.kind_class(name)
+        if name not in ("text", "vector") and (name == "table") != is_table:
+            raise NearkinError(
+                f"The kind {name!r} does not fit this data, which is {'a' if is_table else 'no'} table of features."
+            )
+        return name
+    if is_table:
+        return "text" if isinstance(items, Rows) and items.text else "table"
+    some = _some(items)
+    if 2 * sum(map(_is_text, some)) > len(some):
+        name = "text"
+    else:
+        name = "drawing" if 2 * sum(map(is_drawing, some)) > len(some) else "photo"
+    log.info("The items look like the kind %s. --kind names another.", name)
+    return name
+
+
+def fitted_kind(name: str, dataset: Dataset) -> Kind:
+    """A kind that starts from scratch, with what its preparation learns from the training items."""
+    if name == "vector":
+        return Vector(as_vectors(dataset.items).shape[1])
+    if name == "table":
+        return Table.fitted(dataset.items, dataset.codes)
+    return Drawing.fitted(_some(Drawing().collect(dataset.items)))
+
+
+def _some(items: Any) -> Any:
+    return take(items, np.unique(np.linspace(0, len(items) - 1, 32).astype(int)))
+
+
+def _is_text(item: Any) -> bool:
+    if isinstance(item, str):
+        return not are_paths(np.array([item], object), Path())
+    return isinstance(item, os.PathLike) and Path(item).suffix.lower() in (".txt", ".md")

@@ -8,36 +8,60 @@ from typing import Any
 import numpy as np
 
 from nearkin.data import Dataset, item_name
-from nearkin.data.splits import places
 from nearkin.kinds import Kind, Prepared
-from nearkin.neighbors import cores
+from nearkin.metrics.inputs import places
+from nearkin.model import Model
+from nearkin.neighbors import Array, cores
 from nearkin.training.settings import Budget
 
 log = logging.getLogger(__name__)
 
-_SHARE_OF_BUDGET = 0.4
-_FEWEST_ITEMS = 2_000
-_ITEMS_A_VISIT = 20
+_SHARE_OF_BUDGET, _SHARE_WITH_A_BASE = 0.4, 0.75
+_FEWEST_ITEMS, _FEWEST_WITH_A_BASE = 2_000, 250
+_ITEMS_A_VISIT, _VISIT_WITH_A_BASE = 20, 8
+_MOST_BYTES = 3 * 2**30
 _PROCESSES_FROM_FILES = 4_000
 
 
 def load(kind: Kind, dataset: Dataset, budget: Budget, meanwhile: Callable[[], object]) -> Prepared:
     """Prepare all items, or as many as leave time to train. `meanwhile` runs while other processes decode."""
-    # Identity by identity, a few items at a time, so that whatever is read first is good to train on.
-    rng, codes = np.random.default_rng(0), dataset.codes
-    order = np.lexsort((rng.permutation(codes.max() + 1)[codes], places(codes, rng) // _ITEMS_A_VISIT))
-    items, parts, done = kind.collect(dataset.items), [], 0
-    with _workers(items) as spread:
-        chunks = kind.chunks(items, order, spread)
+    with _workers(dataset.items) as spread:
+        chunks = kind.chunks(dataset.items, _order(dataset, _ITEMS_A_VISIT), spread)
         meanwhile()
-        until = max(budget.left(_SHARE_OF_BUDGET), budget.left() / 4) + budget.spent()
-        for part in chunks:
-            parts.append(part)
-            done += len(part.kept) + len(part.skipped)
-            if budget.spent() > until and _FEWEST_ITEMS <= done < len(dataset):
-                log.warning("There was time to read only %s items. Allow more minutes to use all.", f"{done:,}")
-                break
-    return Prepared.join(parts).most_or_error()
+        return Prepared.join([*_in_time(chunks, len(dataset), budget, _SHARE_OF_BUDGET, _FEWEST_ITEMS)]).most_or_error()
+
+
+def load_and_embed(model: Model, dataset: Dataset, budget: Budget) -> tuple[Prepared, Array]:
+    """As `load`, with the vectors. Making them takes most of the time, and little is needed after it."""
+    chunks = model.kind.chunks(dataset.items, _order(dataset, _VISIT_WITH_A_BASE))
+    parts, vectors = [], []
+    for part in _in_time(chunks, len(dataset), budget, _SHARE_WITH_A_BASE, _FEWEST_WITH_A_BASE):
+        parts.append(part)
+        vectors.append(model.encode(part.rows, part.kept))
+    return Prepared.join(parts).most_or_error(), np.concatenate(vectors)
+
+
+def _order(dataset: Dataset, items_a_visit: int) -> Array:
+    """Identity by identity, or judgement by judgement, so that whatever is read first is good to train on."""
+    rng, codes = np.random.default_rng(0), dataset.codes
+    if dataset.judgements is not None:
+        drawn = rng.permutation(dataset.judgements.table).ravel()
+        return np.array([*dict.fromkeys([*drawn[drawn >= 0].tolist(), *range(len(dataset))])])
+    return np.lexsort((rng.permutation(codes.max() + 1)[codes], places(codes, rng) // items_a_visit))
+
+
+def _in_time(chunks: Iterator[Prepared], total: int, budget: Budget, share: float, fewest: int) -> Iterator[Prepared]:
+    until = max(budget.left(share), budget.left() / 4) + budget.spent()
+    done = size = 0
+    for part in chunks:
+        yield part
+        done, size = done + len(part.kept) + len(part.skipped), size + part.rows.nbytes
+        if done < total and size > _MOST_BYTES:
+            log.warning("Training uses %s items, which is as many as it holds in memory.", f"{done:,}")
+            return
+        if fewest <= done < total and budget.spent() > until:
+            log.warning("There was time to read only %s items. Allow more minutes to use all.", f"{done:,}")
+            return
 
 
 @contextmanager

@@ -3,25 +3,33 @@
 import logging
 import os
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from nearkin import report
-from nearkin.data import Dataset, read
+from nearkin.data import Dataset, Skipped, read
 from nearkin.data.splits import hold_out, some_identities
-from nearkin.errors import require_extra
+from nearkin.errors import NearkinError, require_extra
 from nearkin.files import beside
+from nearkin.kinds import Kind, Prepared
 from nearkin.metrics.calibration import check_far, far_floor
 from nearkin.metrics.fitting import check_split
+from nearkin.metrics.judged import judged_units
 from nearkin.model import Model
 from nearkin.model.folder import check_destination
 from nearkin.model.model import Embedded
 from nearkin.model.seen import digests
-from nearkin.training.choosing import fitted_kind, possible_split
+from nearkin.neighbors import Array
+from nearkin.pretrained import PRESETS
+from nearkin.pretrained.bases import Base, open_base
+from nearkin.training.adapting import Start
+from nearkin.training.choosing import fitted_kind, kind_name, possible_split
+from nearkin.training.features import Features
 from nearkin.training.ladder import climb, needs_network, warm_up
-from nearkin.training.loading import load
+from nearkin.training.loading import load, load_and_embed
 from nearkin.training.settings import Budget, Place, Recipe
 from nearkin.training.task import Part, Task
 
@@ -33,6 +41,7 @@ def train(
     out: str | os.PathLike[str],
     *,
     kind: str | None = None,
+    base: Model | str | os.PathLike[str] | None = None,
     minutes: float | None = None,
     steps: int | None = None,
     split: str = "identity",
@@ -47,6 +56,7 @@ def train(
 ) -> Model:
     """Learn what "the same" means for `data`, a path, a DataFrame or (items, labels), and calibrate on a held-out part.
 
+    `base` is an earlier model, or a timm or Hugging Face encoder; photos and texts have a default.
     The model goes to the folder `out`, and a report to `out`.report.html. `minutes` covers the whole
     call; `steps` with `seed` repeats exactly. Ctrl-C keeps the best network so far, and `resume` goes on.
     """
@@ -57,37 +67,77 @@ def train(
     split = possible_split(dataset, split)
     held = hold_out(dataset, split, seed)
     if far is not None:
-        check_far(far, _units(dataset.take(np.flatnonzero(held)), split), split)
-    chosen = fitted_kind(kind, dataset.take(np.flatnonzero(~held)))
-
-    if needs_network(chosen, recipe):
-        require_extra("train", "torch", "loky")
-    prepared = load(chosen, dataset, budget, meanwhile=lambda: warm_up(chosen, recipe))
-    whole, held = Part(dataset.take(prepared.kept), prepared.rows), held[prepared.kept]
-    task = Task(chosen, whole.take(np.flatnonzero(~held)), whole.take(np.flatnonzero(held)), split, budget.seconds)
+        check_far(far, *_evidence(dataset.take(np.flatnonzero(held)), split))
+    if recipe.needs_network:
+        import_module("nearkin.training.deep.objective").check(recipe, has_identities=dataset.judgements is None)
+    if base is None and (kind := kind_name(kind, dataset)) in PRESETS:
+        base = kind
+    if base is None:
+        task, start, skipped = _from_scratch(kind or "", dataset, held, split, recipe, budget)
+    else:
+        task, start, skipped = _from_base(open_base(base), kind, dataset, held, split, recipe, budget)
     log.info("Learning from %s, and holding out %s.", task.fit.dataset, task.held.dataset)
-    place = Place(out, [chosen.spec(), split, repr(recipe), dataset.labels.tolist()], resume)
-    _, model, details = climb(task, recipe, budget, place)
+    origin = {"base": start.base.name} if start else {}
+    place = Place(out, [task.kind.spec(), origin, split, repr(recipe), dataset.labels.tolist()], resume)
+    best = climb(task, start, recipe, budget, place)
 
-    tested = Embedded(task.held.dataset, model.encode(task.held.rows), digests(task.held.rows), prepared.skipped)
-    if far_floor(_units(tested.dataset, split), split) < 1:
+    model, tested = best.model, Embedded(task.held.dataset, best.embed(task.held), digests(task.held.rows), skipped)
+    if far_floor(*_evidence(tested.dataset, split)) < 1:
         model = model.calibrated_on(tested, far, split)
-    summary = {
-        "identities": task.fit.dataset.identities,
-        "items": len(task.fit.rows),
-        "split": split,
-        "seed": seed,
-    }
-    model = replace(model, training=summary | details, seen=task.seen if model.seen is None else model.seen)
+    identities = None if task.is_judged else task.fit.dataset.identities
+    summary = {"identities": identities, "items": len(task.fit.rows), "split": split, "seed": seed}
+    seen = task.seen if model.seen is None else np.union1d(task.seen, model.seen)
+    model = replace(model, training=origin | summary | best.details, seen=seen)
     model.save(out)
-    if not details["interrupted"]:
+    if not best.details["interrupted"]:
         place.checkpoint.unlink(missing_ok=True)
 
     sample = task.fit.take(some_identities(task.fit.dataset.codes, max(2000, int(30 * budget.seconds)), each=20))
-    findings = report.examine(model, tested, trained_on=(sample.dataset, model.encode(sample.rows)))
+    frozen = start and start.features.candidate("", start.base.own_vector).embed(task.held)
+    findings = report.examine(model, tested, trained_on=(sample.dataset, best.embed(sample)), frozen=frozen)
     report.write(beside(out, "report.html"), findings)
     return model
 
 
-def _units(dataset: Dataset, split: str) -> int:
-    return dataset.identities if split == "identity" else len(dataset)
+def _from_scratch(
+    name: str, dataset: Dataset, held: Array, split: str, recipe: Recipe, budget: Budget
+) -> tuple[Task, Start | None, list[Skipped]]:
+    kind = fitted_kind(name, dataset.take(np.flatnonzero(~held)))
+    if needs_network(kind, recipe):
+        require_extra("train", "torch", "loky")
+    dataset = replace(dataset, items=kind.collect(dataset.items))
+    prepared = load(kind, dataset, budget, meanwhile=lambda: warm_up(kind, recipe))
+    return _task(kind, dataset, prepared, held[prepared.kept], split, budget), None, prepared.skipped
+
+
+def _from_base(
+    base: Base, name: str | None, dataset: Dataset, held: Array, split: str, recipe: Recipe, budget: Budget
+) -> tuple[Task, Start | None, list[Skipped]]:
+    kind, began = base.model.kind, budget.spent()
+    if name not in (None, kind.name):
+        raise NearkinError(f"The base {base.name} is of the kind {kind.name}, not {name}. Leave --kind out.")
+    dataset = replace(dataset, items=kind.collect(dataset.items))
+    log.info("Embedding the items with %s.", base.name)
+    prepared, vectors = load_and_embed(base.model, dataset, budget)
+    loaded, held = dataset.take(prepared.kept), held[prepared.kept]
+    known = base.model.has_seen(Embedded(loaded, vectors, digests(prepared.rows), []), split)
+    if (known & held).any():  # the base's errors on its own training data would look too rare
+        if known.all():
+            raise NearkinError("The base was trained on this data, so none is left to test on. Add new items.")
+        held = np.zeros_like(known)
+        held[~known] = hold_out(loaded.take(np.flatnonzero(~known)), split, recipe.seed)
+    task = _task(kind, dataset, prepared, held, split, budget)
+    seconds = base.export_seconds + budget.spent() - began
+    return task, Start(base, Features(base.model, vectors, task.fit), seconds), prepared.skipped
+
+
+def _task(kind: Kind, dataset: Dataset, prepared: Prepared, held: Array, split: str, budget: Budget) -> Task:
+    whole = Part(dataset.take(prepared.kept), prepared.rows, np.arange(len(held)))
+    return Task(kind, whole.take(np.flatnonzero(~held)), whole.take(np.flatnonzero(held)), split, budget.seconds)
+
+
+def _evidence(dataset: Dataset, split: str) -> tuple[int, str]:
+    """How many units a calibration on this data would rest on, and of which sort."""
+    if dataset.judgements is not None:
+        return judged_units(dataset.judgements, len(dataset)), "judged"
+    return dataset.identities if split == "identity" else len(dataset), split

@@ -1,6 +1,7 @@
 """Prepared data in its two parts, and the score that candidates compete on."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from nearkin.data import Dataset
 from nearkin.data.splits import some_identities
 from nearkin.errors import NearkinError
 from nearkin.kinds import Kind
+from nearkin.metrics.judged import evaluate_judged
 from nearkin.model import Model
 from nearkin.model.seen import digests, marks, name_digests
 from nearkin.neighbors import Array
@@ -19,16 +21,30 @@ from nearkin.neighbors import Array
 class Part(NamedTuple):
     dataset: Dataset
     rows: Array
+    places: Array
+    """Where each item stands among all that were loaded."""
 
     def take(self, indices: Array) -> "Part":
-        return Part(self.dataset.take(indices), self.rows[indices])
+        return Part(self.dataset.take(indices), self.rows[indices], self.places[indices])
 
 
-class Candidate(NamedTuple):
+class Score(NamedTuple):
+    overall: float
+    """MAP@R, or the AUC of judged pairs."""
+    precision_at_1: float = 0.0
+
+
+@dataclass(frozen=True)
+class Candidate:
     name: str
     model: Model
-    details: dict[str, Any]
+    details: dict[str, Any] = field(default_factory=dict)
     """What the model's card says of its training."""
+    shortcut: Callable[[Part], Array] | None = None
+    """Gives the model's vectors without running its encoder again."""
+
+    def embed(self, part: Part) -> Array:
+        return self.model.encode(part.rows) if self.shortcut is None else self.shortcut(part)
 
 
 @dataclass(frozen=True)
@@ -40,31 +56,46 @@ class Task:
     seconds: float
 
     def __post_init__(self) -> None:
-        for part in (self.fit, self.held):
-            if part.dataset.identities < 2 or part.dataset.identities == len(part.dataset):
+        for dataset, *_ in (self.fit, self.held):
+            if dataset.judgements is not None:
+                if len(dataset.judgements.alike) < 2 or len(dataset) < 4:
+                    raise NearkinError(
+                        "Too few pairs are alike to train on some and test on others that share no item with them. "
+                        "Add judgements of more items."
+                    )
+            elif dataset.identities < 2 or dataset.identities == len(dataset):
                 raise NearkinError(
                     "Too few usable items are left to train on some and test on others. "
                     "Mend the skipped files, or add identities with two or more items."
                 )
 
+    @property
+    def is_judged(self) -> bool:
+        return self.fit.dataset.judgements is not None
+
+    @property
+    def measure(self) -> str:
+        return "AUC" if self.is_judged else "MAP@R"
+
     @cached_property
     def scored(self) -> Part:
         """The held-out items that are embedded for each score: few enough to do so often."""
-        dataset = self.held.dataset
-        return self.held.take(some_identities(dataset.codes, int(np.clip(10 * self.seconds, 1000, 4000)), each=6))
+        most = int(np.clip(10 * self.seconds, 1000, 4000))
+        return self.held if self.is_judged else self.held.take(some_identities(self.held.dataset.codes, most, each=6))
 
     @cached_property
     def seen(self) -> Array:
         labels = self.fit.dataset.labels
-        names = name_digests(set(labels) if self.split == "sample" else ())
+        names = name_digests(set(labels) if self.split == "sample" and not self.is_judged else ())
         return np.union1d(marks(self.kind, digests(self.fit.rows), labels), names)
 
-    def score(self, vectors: Array) -> float:
-        """MAP@R of the vectors of `scored`."""
-        return metrics.evaluate(vectors, self.scored.dataset.codes).map_at_r
-
-    def score_model(self, model: Model) -> float:
-        return self.score(model.encode(self.scored.rows))
+    def score(self, vectors: Array) -> Score:
+        """Of the vectors of `scored`."""
+        dataset = self.scored.dataset
+        if dataset.judgements is not None:
+            return Score(evaluate_judged(vectors, dataset.judgements).auc)
+        found = metrics.evaluate(vectors, dataset.codes)
+        return Score(found.map_at_r, found.precision_at_1)
 
 
 def is_collapsed(vectors: Array) -> bool:

@@ -46,7 +46,7 @@ def demo(steps: int = 400) -> Iterator[str]:
 
         result = evaluate(model, write_signatures(folder / "new", _MEASURED, _SAMPLES))
         threshold, far, _ = required(model.calibration).operating_point()
-        yield f"\nError rates measured on {result.identities} more new writers:"
+        yield f"\nError rates measured on {len(_MEASURED)} more new writers:"
         yield f"  false accepts     {percent(float(result.roc.far(threshold)))} (promised: at most {far:.0%})"
         yield f"  false rejects     {percent(float(result.roc.frr(threshold)))}"
         yield f"  strangers named   {percent(sum(named) / len(named))} (promised: at most {found.fpir:.0%}, on average)"

@@ -1,46 +1,79 @@
 """Vectors in bulk, streamed to a file."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-from nearkin.data import Dataset
+from nearkin.data import Dataset, Skipped
 from nearkin.errors import NearkinError
 from nearkin.files import replacing
+from nearkin.kinds.base import report_skipped
 from nearkin.model import Model
 from nearkin.neighbors import Array
 
 
-def embed_to_file(model: Model, dataset: Dataset, path: Path) -> None:
-    """One row for each item, in order; so an unusable item is an error. Parquet also has identities and names."""
-    writers = {".npy": _write_npy, ".parquet": _write_parquet}
-    if path.suffix.lower() not in writers:
+@dataclass(frozen=True)
+class Written:
+    items: int
+    dim: int
+    skipped: list[Skipped]
+
+
+class _Piece(NamedTuple):
+    dataset: Dataset
+    span: range
+    """The items of the data set that it covers."""
+    kept: Array
+    vectors: Array
+
+
+def embed_to_file(model: Model, parts: Iterable[Dataset], path: Path) -> Written:
+    """In reading order. An unusable item is listed; Parquet leaves it out, and a .npy keeps its row, as NaN."""
+    write = {".npy": _write_npy, ".parquet": _write_parquet}.get(path.suffix.lower())
+    if write is None:
         raise NearkinError(f"Vectors go to a .npy or a .parquet file, not to {path.name}.")
-    chunks = model.kind.chunks(model.kind.collect(dataset.items))
+    written, skipped = 0, []
+
+    def pieces() -> Iterator[_Piece]:
+        nonlocal written
+        for dataset in parts:
+            dataset, start = replace(dataset, items=model.kind.collect(dataset.items)), 0
+            for part, _ in model.stream(dataset.items, strict=False):
+                span = range(start, start := start + len(part.kept) + len(part.skipped))
+                yield _Piece(dataset, span, part.kept, part.rows)
+                written += len(part.kept)
+                skipped.extend(part.skipped)
+
     with replacing(path) as file:
-        vectors = ((part.kept, model.encode(part.all_or_error(), part.kept)) for part in chunks)
-        writers[path.suffix.lower()](file, dataset, model.dim, vectors)
+        write(file, model.dim, pieces())
+        report_skipped(written, skipped)
+    return Written(written, model.dim, skipped)
 
 
-def _write_npy(file: BinaryIO, dataset: Dataset, dim: int, chunks: Iterator[tuple[Array, Array]]) -> None:
-    np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": (len(dataset), dim)})
-    for _, vectors in chunks:
-        file.write(vectors.astype("<f4", copy=False).tobytes())
+def _write_npy(file: BinaryIO, dim: int, pieces: Iterator[_Piece]) -> None:
+    def write_header(rows: int) -> None:  # NumPy pads it, so that the number of rows can grow in place
+        np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": (rows, dim)})
+
+    write_header(rows := 0)
+    for _, span, kept, vectors in pieces:
+        block = np.full((len(span), dim), np.nan, "<f4")
+        block[kept - span.start] = vectors
+        file.write(block.tobytes())
+        rows += len(block)
+    file.seek(0)
+    write_header(rows)
 
 
-def _write_parquet(file: BinaryIO, dataset: Dataset, dim: int, chunks: Iterator[tuple[Array, Array]]) -> None:
+def _write_parquet(file: BinaryIO, dim: int, pieces: Iterator[_Piece]) -> None:
     import pyarrow as pa
     from pyarrow.parquet import ParquetWriter
 
     schema = pa.schema({"identity": pa.string(), "name": pa.string(), "vector": pa.list_(pa.float32(), dim)})
     with ParquetWriter(file, schema) as writer:
-        for positions, vectors in chunks:
-            names = [dataset.describe(position) for position in positions]
-            columns = [
-                dataset.labels[positions],
-                names,
-                pa.FixedSizeListArray.from_arrays(vectors.ravel(), dim),
-            ]
+        for dataset, _, kept, vectors in pieces:
+            names = [dataset.describe(position) for position in kept]
+            columns = [dataset.labels[kept], names, pa.FixedSizeListArray.from_arrays(vectors.ravel(), dim)]
             writer.write_batch(pa.record_batch(columns, schema=schema))

@@ -1,4 +1,4 @@
-"""A model on labelled data."""
+"""A model on labelled data, or on judgements."""
 
 import logging
 import os
@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from nearkin.data import counted, read
-from nearkin.model import Model, load
-from nearkin.report import ModelEvaluation, examine, measure, write
+from nearkin.model import Model
+from nearkin.pretrained import load
+from nearkin.report import Measured, examine, measure, write
 
 log = logging.getLogger(__name__)
 
@@ -20,7 +21,7 @@ def evaluate(
     *,
     gallery: Any = None,
     report: str | os.PathLike[str] | None = None,
-) -> ModelEvaluation:
+) -> Measured:
     """Search each item of `data` among the others, or among those of `gallery`. `report` is an HTML file to write."""
     model = load(model)
     tested = model.embed_dataset(read(data))

@@ -1,9 +1,3 @@
-"""The PyTorch loop and the export. It needs the extra `train`."""
+"""The PyTorch loop. It needs the extra `train`."""
 
-import os
-
-from nearkin.errors import require_extra
-
-require_extra("train", "torch", "onnx", "onnxscript")
-# Read when torch loads. Threads that spin while they wait make a busy machine train fifteen times slower.
-os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+import nearkin.pretrained.deep  # noqa: F401  (checks for the extra, and sets how torch's threads wait)

@@ -1,50 +1,136 @@
 """The batch of each step. It depends on the seed and the step alone, so a resumed run repeats exactly."""
 
+from collections import defaultdict
+from functools import lru_cache
+
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from nearkin.kinds import Kind
 from nearkin.kinds.drawing import Drawing
+from nearkin.kinds.images import ColourKind
+from nearkin.kinds.text import Text
 from nearkin.metrics.inputs import encode
+from nearkin.metrics.judged import Judgements
+from nearkin.neighbors import Array
 from nearkin.nn import PKSampler
-from nearkin.training.deep.augment import distort, turns_of
+from nearkin.pretrained.deep.network import PADDING
+from nearkin.training.deep.augment import distort, drop_words, rephotograph, turns_of
 from nearkin.training.task import Part
 
-_IDENTITIES, _FEWEST_EACH, _MOST_EACH = 64, 3, 16
+USUAL_SIZE = 192
+_MOST_EACH = 16
 
 
 class Batches:
-    def __init__(self, kind: Kind, part: Part, seed: int, device: torch.device) -> None:
-        self._kind, self._rows, self._seed, self._device = kind, part.rows, seed, device
+    """Of about `size` items. A loss that compares with classes takes `any_items`; the others need pairs.
+
+    `frame` is the size of photos, where training uses another than the kind's.
+    """
+
+    def __init__(
+        self,
+        kind: Kind,
+        part: Part,
+        seed: int,
+        device: torch.device,
+        size: int = USUAL_SIZE,
+        *,
+        any_items: bool = False,
+        frame: tuple[int, int] | None = None,
+    ) -> None:
+        self._kind, self._rows, self._seed, self._device, self.size = kind, part.rows, seed, device, size
+        self._frame = frame
         self._codes = codes = part.dataset.codes
-        named = part.dataset.groups
+        named, judgements = part.dataset.groups, part.dataset.judgements
         self._groups = encode(np.where(named == "", codes, -1 - encode(named)))
         self._turns = turns_of(kind.shape) if isinstance(kind, Drawing) else 1
-        counts = np.bincount(codes)
-        self.classes = len(counts) * self._turns
-        each = np.clip(_IDENTITIES * _FEWEST_EACH // len(counts), _FEWEST_EACH, _MOST_EACH)
-        self._sampler = PKSampler(codes, _IDENTITIES, int(each), groups=self._groups, seed=seed)
-        self._epoch: tuple[int, list[list[int]]] = (-1, [])
+        self.classes = int(codes.max() + 1) * self._turns
+        self._judged = None if judgements is None else _JudgedSampler(judgements)
+        self._sampler: PKSampler | None = None
+        if not any_items and judgements is None:
+            fewest = 3 if size >= USUAL_SIZE else 2
+            each = int(np.clip(size // (codes.max() + 1), fewest, _MOST_EACH))
+            self._sampler = PKSampler(codes, size // fewest, each, groups=self._groups, seed=seed)
+        self._steps_an_epoch = len(self._sampler) if self._sampler else -(-len(codes) // size)
+        self._epoch = lru_cache(1)(self._draw_epoch)
 
     def __getitem__(self, step: int) -> tuple[Tensor, Tensor]:
         """Inputs and labels. It seeds torch for the rest of the step."""
-        epoch, place = divmod(step, len(self._sampler))
-        if self._epoch[0] != epoch:
-            self._sampler.set_epoch(epoch)
-            self._epoch = epoch, list(self._sampler)
-        chosen = self._epoch[1][place]
-        rng = np.random.default_rng([self._seed, step])
+        rng, kind = np.random.default_rng([self._seed, step]), self._kind
         torch.manual_seed(rng.integers(2**32))
+        if self._judged:
+            chosen, labels = self._judged.draw(self.size, rng)
+            groups = labels
+        else:
+            chosen = self._epoch(step // self._steps_an_epoch)[step % self._steps_an_epoch]
+            labels, groups = self._codes[chosen], encode(self._groups[chosen])
         # Look-alikes turn together, or they would look alike no longer.
-        groups = encode(self._groups[chosen])
         turns = rng.integers(self._turns, size=len(groups))[groups]
-        inputs, labels, turned = (
-            torch.from_numpy(array).to(self._device, non_blocking=True)
-            for array in (
-                self._kind.scale(self._rows[chosen]),
-                self._codes[chosen] * self._turns + turns,
-                turns,
-            )
-        )
-        return distort(inputs, turned) if self._turns > 1 else inputs, labels
+        rows = self._rows[chosen]
+        if isinstance(kind, Text):
+            inputs = self._padded(kind, [drop_words(kind.windows(row), rng) for row in rows])
+        elif isinstance(kind, ColourKind):
+            inputs = rephotograph(self.inputs(rows), kind, self._frame or kind.size)
+        elif isinstance(kind, Drawing):
+            inputs = distort(self.inputs(rows), self._tensor(turns))
+        else:
+            inputs = self.inputs(rows)
+        return inputs, self._tensor(labels * self._turns + turns)
+
+    def inputs(self, rows: Array) -> Tensor:
+        """Without augmentation. Of a long text it takes the first window."""
+        if isinstance(self._kind, Text):
+            return self._padded(self._kind, [self._kind.windows(row)[0] for row in rows])
+        return self._tensor(self._kind.scale(rows))
+
+    def _draw_epoch(self, epoch: int) -> Array:
+        if self._sampler:
+            self._sampler.set_epoch(epoch)
+            return np.array(list(self._sampler))
+        order = np.random.default_rng([self._seed, epoch, 0]).permutation(len(self._codes))
+        return np.resize(order, (self._steps_an_epoch, min(self.size, len(order))))
+
+    def _padded(self, kind: Text, windows: list[Array]) -> Tensor:
+        framed = [torch.from_numpy(kind.framed(window)).long() for window in windows]
+        return pad_sequence(framed, batch_first=True, padding_value=PADDING).to(self._device)
+
+    def _tensor(self, array: Array) -> Tensor:
+        return torch.from_numpy(array).to(self._device, non_blocking=True)
+
+
+class _JudgedSampler:
+    """Each alike pair of a batch gets a label of its own, and brings along an item that was judged unlike it.
+
+    Pairs count as unlike one another for that one step, unless a judgement says otherwise.
+    """
+
+    def __init__(self, judgements: Judgements) -> None:
+        self._pairs = judgements.alike
+        self._alike, self._unlike = _partners(judgements.alike), _partners(judgements.unlike)
+
+    def draw(self, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        labels: dict[int, int] = {}
+        barred: set[int] = set()
+
+        def add(*items: int) -> bool:
+            if not barred.isdisjoint(items):
+                return False
+            labels.update(dict.fromkeys(items, len(labels)))
+            barred.update(items, *(self._alike[item] for item in items))
+            return True
+
+        for a, b in self._pairs[rng.integers(len(self._pairs), size=2 * size)].tolist():
+            if len(labels) < size and add(a, b) and (rivals := self._unlike[a] + self._unlike[b]):
+                add(rivals[rng.integers(len(rivals))])
+        return np.array([*labels]), np.array([*labels.values()])
+
+
+def _partners(pairs: Array) -> defaultdict[int, list[int]]:
+    partners = defaultdict(list)
+    for a, b in pairs.tolist():
+        partners[a].append(b)
+        partners[b].append(a)
+    return partners

@@ -3,7 +3,8 @@
 import copy
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -39,7 +40,20 @@ class Progress:
     losses: list[tuple[int, float, float]] = field(default_factory=list)
     """Step, loss, and the share of active triplets."""
     scores: list[tuple[int, float]] = field(default_factory=list)
-    """Step and held-out MAP@R."""
+    """Step and held-out score."""
+
+    @property
+    def last_scored(self) -> int:
+        return self.scores[-1][0] if self.scores else 0
+
+
+@contextmanager
+def seeded_device(seed: int) -> Iterator[torch.device]:
+    """A GPU where there is one. The user's random state comes back afterwards."""
+    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        torch.manual_seed(seed)
+        yield device
 
 
 class Loop:
@@ -47,14 +61,14 @@ class Loop:
         self,
         network: nn.Module,
         objective: Objective,
+        optimizer: Optimizer,
         batches: Batches,
         task: Task,
-        checkpoint: Checkpoint,
+        checkpoint: Checkpoint | None = None,
     ) -> None:
-        self._network, self._objective, self._batches = network, objective, batches
+        self._network, self._objective, self._optimizer, self._batches = network, objective, optimizer, batches
         self._task, self._checkpoint = task, checkpoint
         self._device = next(network.parameters()).device
-        self._optimizer = Optimizer(network, objective)
         self._parts: dict[str, Any] = {
             "network": network,
             "objective": objective,
@@ -62,31 +76,49 @@ class Loop:
         }
         self._best: dict[str, Tensor] | None = None
         self.progress, self.interrupted = Progress(), False
-        if saved := checkpoint.saved:
+        if saved := checkpoint and checkpoint.saved:
             for name, part in self._parts.items():
                 part.load_state_dict(saved[name])
             self._best, self.progress = saved["best"], Progress(**saved["progress"])
             log.info("Going on from step %s.", f"{self.progress.steps:,}")
 
-    def run(self, steps: float, budget: Budget, reserve: float) -> None:
-        """Train for these steps, or until `reserve` seconds are left. The network ends with its best weights."""
+    @property
+    def details(self) -> dict[str, Any]:
+        """For the model's card."""
+        objective = self._objective
+        return {"loss": objective.name, "mining": objective.mining, "interrupted": self.interrupted} | asdict(
+            self.progress
+        )
+
+    def run(self, steps: float, budget: Budget, reserve: float, *, steps_a_score: float = 0) -> None:
+        """Train for these steps, or until `reserve` seconds are left. The network ends with its best weights.
+
+        Scores lie `steps_a_score` apart or more. A short run of a costly network has none, and keeps its last weights.
+        """
+        progress = self.progress
         try:
-            self._train(steps, budget.left() - reserve, budget.spent)
+            healthy = self._train(steps, budget.left() - reserve, budget.spent, steps_a_score)
         except KeyboardInterrupt:
-            if not self.progress.steps:
+            if not progress.steps or self._checkpoint is None:
                 raise
-            self.interrupted = True
+            self.interrupted = healthy = True
             log.warning("Interrupted: keeping the best network so far. --resume goes on from the last checkpoint.")
+        if healthy and not progress.scores and progress.steps < steps_a_score:
+            progress.best_step = progress.steps
+            return
+        if healthy and progress.last_scored != progress.steps:
             self._score()
         if self._best is None:
-            self._checkpoint.path.unlink(missing_ok=True)
+            if self._checkpoint:
+                self._checkpoint.path.unlink(missing_ok=True)
             raise CollapseError(
                 "The embedding collapsed: all items get the same vector, so the network was not saved. "
                 "Check that the items differ, and prefer semihard mining or the default loss to hard mining."
             )
         self._network.load_state_dict(self._best)
 
-    def _train(self, steps: float, seconds: float, clock: Callable[[], float]) -> None:
+    def _train(self, steps: float, seconds: float, clock: Callable[[], float], steps_a_score: float) -> bool:
+        """False after a collapse."""
         progress = self.progress
         started, saved = clock() - progress.seconds, -math.inf
 
@@ -103,17 +135,21 @@ class Loop:
             progress.steps, progress.seconds = progress.steps + 1, clock() - started
 
             if int(share() * _POINTS) > int(before * _POINTS):
+                if not loss.isfinite():
+                    return False
                 active = self._objective.active(embeddings, labels)
-                progress.losses.append((progress.steps, round(loss.nan_to_num().item(), 4), round(active, 4)))
-            scoring = int(share() * _SCORES) > int(before * _SCORES)
+                progress.losses.append((progress.steps, round(loss.item(), 4), round(active, 4)))
+            due = int(share() * _SCORES) > int(before * _SCORES)
+            scoring = due and progress.steps >= progress.last_scored + steps_a_score
             if scoring and not self._score():
-                return
-            if scoring or progress.seconds > saved + _CHECKPOINT_SECONDS:
+                return False
+            if due and not scoring:
+                log.info("Step %s, %.0f s: loss %.3f", f"{progress.steps:,}", progress.seconds, loss.item())
+            if self._checkpoint and (scoring or progress.seconds > saved + _CHECKPOINT_SECONDS):
                 state = {name: part.state_dict() for name, part in self._parts.items()}
                 self._checkpoint.save(state | {"best": self._best, "progress": asdict(progress)})
                 saved = progress.seconds
-        if not progress.scores:
-            self._score()
+        return True
 
     def _embed(self, inputs: Tensor) -> Tensor:
         if inputs.ndim == 4:
@@ -130,21 +166,23 @@ class Loop:
                 progress.steps,
             )
             return False
-        score = self._task.score(vectors)
+        score = self._task.score(vectors).overall
         progress.scores.append((progress.steps, round(score, 4)))
         if score >= progress.best_score:
             self._best = copy.deepcopy(self._network.state_dict())
             progress.best_step, progress.best_score = progress.steps, score
-        log.info("Step %s, %.0f s: held-out MAP@R %.1f%%", f"{progress.steps:,}", progress.seconds, 100 * score)
+        log.log(
+            logging.INFO if self._checkpoint else logging.DEBUG,  # a run too short to resume is too short to watch
+            "Step %s, %.0f s: held-out %s %.1f%%",
+            *(f"{progress.steps:,}", progress.seconds, self._task.measure, 100 * score),
+        )
         return True
 
     @torch.no_grad()
     def _held_out_vectors(self) -> Array:
-        kind, rows = self._task.kind, self._task.scored.rows
+        rows = self._task.scored.rows
         self._network.eval()
-        parts = [
-            self._embed(torch.from_numpy(kind.scale(rows[some])).to(self._device)) for some in slices(len(rows), 192)
-        ]
+        parts = [self._embed(self._batches.inputs(rows[some])) for some in slices(len(rows), self._batches.size)]
         self._network.train()
         return np.asarray(widen(torch.cat(parts), normalize=True).cpu())
 

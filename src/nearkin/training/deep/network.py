@@ -1,6 +1,6 @@
 """A network trained from scratch, as a candidate."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import cache
 from math import inf
 
@@ -9,11 +9,12 @@ import torch
 from torch import nn
 
 from nearkin.nn import ConvNet
+from nearkin.pretrained.deep.export import as_model, to_onnx
 from nearkin.training.deep.batches import Batches
 from nearkin.training.deep.checkpoint import Checkpoint
-from nearkin.training.deep.export import as_model, to_onnx
-from nearkin.training.deep.loop import Loop
+from nearkin.training.deep.loop import Loop, seeded_device
 from nearkin.training.deep.objective import Objective
+from nearkin.training.deep.optimizer import Optimizer
 from nearkin.training.settings import Budget, Place, Recipe
 from nearkin.training.task import Candidate, Task
 
@@ -22,22 +23,15 @@ _FINISHING_SECONDS, _SECONDS_AN_ITEM = 4.0, 2e-4
 
 
 @cache
-def warm_up(recipe: Recipe) -> None:
-    """Check the recipe and the exporter before any time is spent. It also makes the real export quick."""
-    with torch.random.fork_rng([]):
-        Objective(recipe, 2, 2)
-    to_onnx(nn.ReLU().eval(), (1,))
+def warm_up() -> None:
+    """Check the exporter before any time is spent. It also makes the real export quick."""
+    to_onnx(nn.ReLU().eval(), np.zeros((2, 1), np.float32), [0])
 
 
 def train_network(task: Task, recipe: Recipe, budget: Budget, place: Place) -> Candidate:
-    warm_up(recipe)
-    device, checkpoint = (
-        torch.device("cuda" if torch.cuda.is_available() else "cpu"),
-        Checkpoint(place, task.seen),
-    )
-    shape, steps = task.kind.shape, budget.steps or inf
-    with torch.random.fork_rng([device] if device.type == "cuda" else []):
-        torch.manual_seed(recipe.seed)
+    warm_up()
+    checkpoint, shape, steps = Checkpoint(place, task.seen), task.kind.shape, budget.steps or inf
+    with seeded_device(recipe.seed) as device:
         if len(shape) == 1:
             dim = recipe.dim or int(np.clip(shape[0], 32, _DIM))
             network = _perceptron(shape[0], dim).to(device)
@@ -48,14 +42,13 @@ def train_network(task: Task, recipe: Recipe, budget: Budget, place: Place) -> C
             width = checkpoint.fixed("width", _width(budget.seconds * (20 if device.type == "cuda" else 1)))
             network = ConvNet(shape, dim, width).to(device).to(memory_format=torch.channels_last)
         batches = Batches(task.kind, task.fit, recipe.seed, device)
-        objective = Objective(recipe, batches.classes, dim).to(device)
-        loop = Loop(network, objective, batches, task, checkpoint)
+        objective = Objective(recipe, None if task.is_judged else batches.classes, dim).to(device)
+        loop = Loop(network, objective, Optimizer.from_scratch(network, objective), batches, task, checkpoint)
         # What follows is the export, and embedding items for the calibration and the report.
         reserve = _FINISHING_SECONDS + 0.02 * budget.seconds + _SECONDS_AN_ITEM * len(task.held.rows)
         loop.run(steps, budget, reserve)
     model = as_model(network, task.kind, task.kind.scale(task.scored.rows[:5]))
-    details = {"loss": objective.name, "mining": objective.mining, "interrupted": loop.interrupted}
-    return Candidate("network", replace(model, seen=checkpoint.seen), details | asdict(loop.progress))
+    return Candidate("network", replace(model, seen=checkpoint.seen), loop.details)
 
 
 def _perceptron(inputs: int, dim: int, width: int = 192) -> nn.Module:

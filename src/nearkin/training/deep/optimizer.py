@@ -1,11 +1,11 @@
 """Muon for the weight matrices and AdamW for the rest. It learns more in a step than AdamW alone."""
 
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
-_MUON_RATE, _ADAM_RATE, _CLASS_RATE = 0.03, 2e-3, 3e-2
+_MUON_RATE, _ADAM_RATE, _CLASS_RATE, _GENTLE_CLASS_RATE = 0.03, 2e-3, 3e-2, 2e-3
 _MOMENTUM, _DECAY, _WARM_UP = 0.9, 0.2, 0.08
 
 
@@ -15,18 +15,29 @@ class Optimizer:
     torch's own Muon takes no convolutions and always computes in bfloat16, which most CPUs emulate.
     """
 
-    def __init__(self, network: nn.Module, loss: nn.Module) -> None:
-        _, *self._matrices = (weight for weight in network.parameters() if weight.ndim > 1)
+    def __init__(self, network: nn.Module, loss: nn.Module, matrices: list[Tensor], rates: tuple[float, float]) -> None:
+        """Muon trains the `matrices`. The `rates` are AdamW's, for the network and for the loss's own weights."""
+        self._matrices, self._rates = matrices, rates
         self._velocities = [torch.zeros_like(weight) for weight in self._matrices]
         others = [weight for weight in network.parameters() if all(weight is not each for each in self._matrices)]
         groups = [{"params": others}, {"params": [*loss.parameters()]}]
         self._adam = torch.optim.AdamW(groups, weight_decay=0, fused=True)
 
+    @classmethod
+    def from_scratch(cls, network: nn.Module, loss: nn.Module) -> Self:
+        _, *matrices = (weight for weight in network.parameters() if weight.ndim > 1)
+        return cls(network, loss, [*matrices], (_ADAM_RATE, _CLASS_RATE))
+
+    @classmethod
+    def gentle(cls, network: nn.Module, loss: nn.Module, rate: float) -> Self:
+        """AdamW alone: beside the small batches of fine-tuning, Muon would cost a CPU more than it gains."""
+        return cls(network, loss, [], (rate, _GENTLE_CLASS_RATE))
+
     @torch.no_grad()
     def step(self, progress: float) -> None:
         """The rate rises for a short while, then falls in a line to zero at `progress` 1."""
         scale = max(0.01, min(0.1 + progress / _WARM_UP, (1 - progress) / (1 - _WARM_UP), 1))
-        for group, rate in zip(self._adam.param_groups, (_ADAM_RATE, _CLASS_RATE), strict=True):
+        for group, rate in zip(self._adam.param_groups, self._rates, strict=True):
             group["lr"] = rate * scale
         self._adam.step()
         self._adam.zero_grad()

@@ -1,0 +1,61 @@
+"""Pairs and triplets that somebody judged. Likeness is not transitive, so they never merge into identities."""
+
+import logging
+from pathlib import Path
+
+import numpy as np
+
+from nearkin.data.dataset import Dataset, counted
+from nearkin.data.labelled_tables import are_paths, as_path
+from nearkin.data.table import Rows, as_text, column_key
+from nearkin.errors import NearkinError
+from nearkin.metrics.judged import Judgements
+from nearkin.neighbors import Array
+
+log = logging.getLogger(__name__)
+
+_VERDICTS = dict.fromkeys(("1", "1.0", "true", "yes", "y", "same"), True) | dict.fromkeys(
+    ("0", "0.0", "-1", "false", "no", "n", "different"), False
+)
+
+
+def judged_columns(rows: Rows) -> list[str] | None:
+    """A third column beside `a` and `b` might hold verdicts, so only with none are all pairs alike."""
+    keys = {column_key(name) for name in rows.columns if not name.startswith("Unnamed: ")}
+    for names in (("anchor", "positive", "negative"), ("a", "b", "same")):
+        if keys.issuperset(names):
+            return rows.find(names)
+    return next((rows.find(names) for names in (("a", "b"), ("anchor", "positive")) if keys == {*names}), None)
+
+
+def from_judgements(rows: Rows, columns: list[str], folder: Path) -> Dataset:
+    """The cells are texts, or paths relative to `folder`. Each distinct one is an item, and its own identity."""
+    verdicts = _verdicts(rows, columns.pop()) if column_key(columns[-1]) == "same" else np.ones(len(rows), bool)
+    cells = np.array([[as_text(cell) for cell in rows.columns[name].tolist()] for name in columns], object).T
+    if (gaps := np.argwhere(cells == "")).size:
+        raise NearkinError(f"{rows.describe(gaps[0, 0])} has no {columns[gaps[0, 1]]}. Fill it in, or remove the row.")
+    if all(cell.lstrip("-").replace(".", "", 1).isdigit() for cell in cells.flat):
+        raise NearkinError(
+            f"The columns {', '.join(columns)} hold numbers, but judgements name their items by path or hold the "
+            "texts themselves. If they are features, name the identities' column with --label."
+        )
+    items = [folder / as_path(cell) for cell in cells.flat] if are_paths(cells.ravel(), folder) else [*cells.flat]
+    numbers = {item: number for number, item in enumerate(dict.fromkeys(items))}
+    table = np.full((len(rows), 3), -1)
+    table[:, : len(columns)] = np.reshape([numbers[item] for item in items], cells.shape)
+    table[~verdicts] = table[~verdicts][:, [0, 2, 1]]
+    if (itself := (table[:, 1:] == table[:, :1]).any(axis=1)).all():
+        raise NearkinError("Every row compares an item with itself. Give pairs of two items.")
+    if itself.any():
+        log.warning("Left out %s of an item with itself.", counted(itself.sum(), "judgement"))
+    return Dataset.judged(list(numbers), Judgements(table[~itself]))
+
+
+def _verdicts(rows: Rows, name: str) -> Array:
+    cells = [as_text(cell).lower() for cell in rows.columns[name].tolist()]
+    for row, cell in enumerate(cells):
+        if cell not in _VERDICTS:
+            raise NearkinError(
+                f"{rows.describe(row)} has {cell!r} under {name}. Write 1 or 0, yes or no, true or false."
+            )
+    return np.array([_VERDICTS[cell] for cell in cells])

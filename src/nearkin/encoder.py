@@ -1,0 +1,85 @@
+"""Running an ONNX encoder."""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+
+from nearkin.errors import NearkinError
+from nearkin.neighbors import Array, cores
+
+T = TypeVar("T")
+
+_TYPES = {"tensor(int64)": np.int64, "tensor(int32)": np.int32, "tensor(bool)": np.bool_, "tensor(float16)": np.float16}
+
+
+class Encoder:
+    """Made from bytes, so that a model cannot name other files to read."""
+
+    def __init__(self, onnx: bytes) -> None:
+        self._onnx = onnx
+        self._session = _session(onnx, cores())
+        self._inputs = self._session.get_inputs()
+        self._output = [self._session.get_outputs()[0].name]
+
+    def __reduce__(self) -> tuple[type, tuple[bytes]]:
+        return Encoder, (self._onnx,)
+
+    @cached_property
+    def takes_batches(self) -> bool:
+        """Dynamic quantisation finds one scale for a whole run, so an item's vector would depend on the others."""
+        return self._inputs[0].shape[:1] != [1] and b"DynamicQuantize" not in self._onnx
+
+    def __call__(self, inputs: Array) -> Array:
+        """One run, on all cores."""
+        return self._run(self._session, inputs)
+
+    def map(self, inputs: Callable[[T], Array], batches: Sequence[T]) -> list[Array]:
+        """The outputs for `inputs(batch)` of each batch. With many, each core takes whole batches and never waits."""
+        if len(batches) < 4 * cores():
+            return [self(inputs(batch)) for batch in batches]
+        session = self._one_core
+        with ThreadPoolExecutor(cores()) as pool:
+            return list(pool.map(lambda batch: self._run(session, inputs(batch)), batches))
+
+    @cached_property
+    def _one_core(self) -> Any:
+        return _session(self._onnx, 1)
+
+    def _run(self, session: Any, inputs: Array) -> Array:
+        feed: dict[str, Array] = {
+            each.name: _beside_tokens(each.name, inputs).astype(_TYPES.get(each.type, np.float32), copy=False)
+            for each in self._inputs
+        }
+        try:
+            return session.run(self._output, feed)[0].astype(np.float32, copy=False)
+        except Exception as error:
+            raise NearkinError(
+                f"The encoder takes {self._inputs[0].shape} but the spec prepares {list(inputs.shape)}: {error}"
+            ) from error
+
+
+def _beside_tokens(name: str, inputs: Array) -> Array:
+    """Texts are never padded, so a transformer's further inputs follow from the shape of its tokens."""
+    if name == "position_ids":
+        return np.indices(inputs.shape)[1]
+    constant = {"attention_mask": 1, "token_type_ids": 0}.get(name)
+    return inputs if constant is None else np.full_like(inputs, constant)
+
+
+def _session(onnx: bytes, threads: int) -> Any:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read once, when the library loads
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    options.intra_op_num_threads = threads
+    # Spinning threads would take the cores from the decoding between two runs.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    try:
+        return onnxruntime.InferenceSession(onnx, options, providers=["CPUExecutionProvider"])
+    except Exception as error:  # onnxruntime's errors share no narrower base
+        raise NearkinError(f"The encoder is not a self-contained ONNX model: {error}") from error

@@ -1,0 +1,105 @@
+"""Image encoders of timm and transformers."""
+
+from abc import abstractmethod
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.nn.functional import layer_norm, normalize
+
+from nearkin.errors import NearkinError, require_extra
+from nearkin.kinds.photo import Photo
+from nearkin.pretrained.deep.network import Pretrained
+
+_STAGES = 4
+
+
+class ImageNetwork(Pretrained):
+    tuned_share = 0.4
+
+    @abstractmethod
+    def run(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """The publisher's vector, and each stage's map (n, channels, h, w) or tokens (n, tokens, channels)."""
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.run(images)[0]
+
+    def features(self, images: Tensor) -> Tensor:
+        """Early stages keep the colour and texture that the last one has learned to ignore."""
+        vector, stages = self.run(images)
+        parts = [vector]
+        for place in np.unique(np.ceil(np.arange(1, _STAGES + 1) * len(stages) / _STAGES).astype(int))[: len(stages)]:
+            stage = stages[place - 1]
+            tokens = stage.flatten(2).transpose(1, 2) if stage.ndim == 4 else stage
+            tokens = layer_norm(tokens, tokens.shape[-1:])
+            mean = tokens.mean(1)
+            parts += [mean, ((tokens - mean[:, None]).square().mean(1) + 1e-8).sqrt()]
+        return torch.cat([normalize(part) for part in parts], 1)
+
+    def probes(self) -> Any:
+        from sklearn.datasets import load_sample_images
+
+        photos = load_sample_images().images
+        return [photo[top : top + 250, left : left + 250] for photo in photos for top in (0, 177) for left in (0, 390)]
+
+
+class TimmNetwork(ImageNetwork):
+    def __init__(self, backbone: Any, license: str | None) -> None:
+        from timm.data.config import resolve_model_data_config
+
+        own = resolve_model_data_config(backbone)
+        if own["crop_mode"] == "border":
+            raise NearkinError("This encoder pads its images with a border, which nearkin does not. Choose another.")
+        mean, std = (tuple(255 * np.array(own[name])) for name in ("mean", "std"))
+        stretch, crop = own["crop_mode"] == "squash", min(own["crop_pct"], 1)
+        kind = Photo(tuple(own["input_size"][1:]), mean, std, crop, stretch, own["interpolation"], "even")
+        super().__init__(kind, license)
+        self.backbone = backbone
+
+    def run(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
+        if not hasattr(self.backbone, "forward_intermediates"):
+            return self.backbone(images), []
+        last, stages = self.backbone.forward_intermediates(images)
+        return self.backbone.forward_head(last), stages
+
+
+class TransformersNetwork(ImageNetwork):
+    def __init__(self, backbone: Any, processor: Any, license: str | None, *, has_pooler: bool) -> None:
+        super().__init__(_preparation(processor), license)
+        self.backbone, self._has_pooler = backbone, has_pooler
+
+    def run(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
+        encode = getattr(self.backbone, "get_image_features", self.backbone)  # CLIP and its kin hold two encoders
+        outputs = encode(pixel_values=images, output_hidden_states=True)
+        pooled = getattr(outputs, "pooler_output", None) if self._has_pooler else None
+        vector = outputs.last_hidden_state[:, 0] if pooled is None else pooled.flatten(1)
+        return vector, list(outputs.hidden_states or ())[1:]
+
+
+def hub_name(name: str) -> str | None:
+    """Where timm keeps the weights of one of its architectures."""
+    require_extra("train", "timm")
+    import timm
+
+    try:
+        settings = timm.models.get_pretrained_cfg(name) if timm.is_model(name) else None
+    except RuntimeError as error:
+        raise NearkinError(f"timm has no weights called {name}: {error}") from error
+    return settings.hf_hub_id if settings else None
+
+
+def _preparation(processor: Any) -> Photo:
+    def sides(size: Any) -> tuple[int, int]:
+        return (size.get("height") or size["shortest_edge"], size.get("width") or size["shortest_edge"])
+
+    scaled, stretch = sides(processor.size), not processor.size.get("shortest_edge")
+    size = sides(processor.crop_size) if getattr(processor, "do_center_crop", False) else scaled
+    crop = min(size[0] / scaled[0], 1)
+    if share := getattr(processor, "crop_pct", None):  # ConvNeXt's way, which ResNets use too
+        crop, stretch = (share, False) if size[0] < 384 else (1, True)
+    unit = 1 / processor.rescale_factor if processor.do_rescale else 1
+    mean, std = (processor.image_mean, processor.image_std) if processor.do_normalize else ([0] * 3, [1] * 3)
+    resample = Image.Resampling(processor.resample).name.lower()
+    return Photo(size, tuple(unit * np.array(mean)), tuple(unit * np.array(std)), crop, stretch, resample)

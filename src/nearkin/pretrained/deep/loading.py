@@ -1,0 +1,75 @@
+"""A repository as a network, through its publisher's library."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from nearkin.errors import NearkinError, require_extra
+from nearkin.pretrained.deep.images import TimmNetwork, TransformersNetwork
+from nearkin.pretrained.deep.network import Pretrained
+from nearkin.pretrained.deep.texts import TextNetwork
+from nearkin.pretrained.hub import Repository
+
+require_extra("train", "timm", "transformers")
+
+
+class NoWeightsError(NearkinError):
+    """The repository holds nothing that PyTorch can load. It may hold ONNX."""
+
+
+def load_network(repository: Repository) -> Pretrained:
+    config = repository.settings("config.json")
+    if "auto_map" in config:
+        raise NearkinError(
+            f"{repository.name} needs code from its repository, which nearkin never runs. "
+            "Choose another base, or export it to ONNX yourself and use `nearkin import`."
+        )
+    try:
+        with torch.random.fork_rng([]):
+            network = _timm(repository) if "architecture" in config else _transformers(repository)
+        assert network.eval().dim
+    except OSError as error:
+        raise NoWeightsError(f"Cannot get the weights of {repository.name}: {error}") from error
+    except (ValueError, KeyError, TypeError, AttributeError, RuntimeError) as error:
+        raise NearkinError(f"{repository.name} is not an encoder of images or of texts: {error}") from error
+    return network
+
+
+def _timm(repository: Repository) -> Pretrained:
+    import timm
+
+    source = f"hf-hub:{repository}" if repository.revision else f"local-dir:{repository.folder}"
+    return TimmNetwork(timm.create_model(source, pretrained=True, num_classes=0), repository.license)
+
+
+def _transformers(repository: Repository) -> Pretrained:
+    import transformers
+
+    where: dict[str, Any] = {"revision": repository.revision, "trust_remote_code": False}
+    with _quiet(transformers.logging):
+        backbone, loaded = transformers.AutoModel.from_pretrained(
+            repository.name, dtype=torch.float32, attn_implementation="eager", output_loading_info=True, **where
+        )
+        # A classifier's checkpoint has no weights for the pooler, which would then be random.
+        missing = {name for name in loaded["missing_keys"] if "mask_token" not in name}
+        if random := sorted(name for name in missing if "pooler" not in name):
+            raise ValueError(f"it has no weights for {random[0]}")
+        if repository.settings("preprocessor_config.json"):
+            processor = transformers.AutoImageProcessor.from_pretrained(repository.name, **where)
+            return TransformersNetwork(backbone, processor, repository.license, has_pooler=not missing)
+        if getattr(backbone, "pooler", None) is not None:
+            backbone.pooler = None  # no pooling of sentence-transformers reads it
+        return TextNetwork(backbone, transformers.AutoTokenizer.from_pretrained(repository.name, **where), repository)
+
+
+@contextmanager
+def _quiet(logging: Any) -> Iterator[None]:
+    """transformers would list the classifier's weights that an encoder leaves out."""
+    level = logging.get_verbosity()
+    logging.set_verbosity_error()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(level)

@@ -1,0 +1,74 @@
+"""Models that need no training. Each is made once from its publisher's files, and then read from a cache."""
+
+import logging
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from nearkin.errors import MissingExtraError, NearkinError, file_errors
+from nearkin.model import Model
+from nearkin.model.folder import CARD
+
+log = logging.getLogger(__name__)
+
+PHOTO = "facebook/dinov2-small@ed25f3a31f01632728cabb09d1542f84ab7b0056"
+TEXT = "sentence-transformers/all-MiniLM-L6-v2@1110a243fdf4706b3f48f1d95db1a4f5529b4d41"
+_TEXT_AS_ONNX = "Xenova/all-MiniLM-L6-v2@751bff37182d3f1213fa05d7196b954e230abad9"
+
+
+class Preset(NamedTuple):
+    make: Callable[[], Model]
+    version: int
+    """Raise it whenever `make` gives other vectors, so that caches are renewed."""
+    trainable: str | None = None
+    """The same encoder as PyTorch weights."""
+
+
+def _photo() -> Model:
+    try:
+        from nearkin.pretrained.deep.loading import load_network
+    except MissingExtraError as error:
+        raise MissingExtraError(
+            f"The photo preset is exported from PyTorch weights, once; after that it runs without them. {error}"
+        ) from error
+    from nearkin.pretrained.hub import Repository
+
+    return load_network(Repository.named(PHOTO)).to_model(stages=False)
+
+
+def _text() -> Model:
+    from nearkin.pretrained.hub import Repository
+    from nearkin.pretrained.sentences import from_published_onnx
+
+    # The ONNX copy lacks the file in which the publisher sets the window.
+    return from_published_onnx(Repository.named(_TEXT_AS_ONNX), max_tokens=256)
+
+
+PRESETS = {"photo": Preset(_photo, 1, PHOTO), "text": Preset(_text, 1, TEXT)}
+
+
+def is_preset(model: object) -> bool:
+    """A model folder of the same name comes first."""
+    return isinstance(model, str | os.PathLike) and os.fspath(model) in PRESETS and not Path(model, CARD).is_file()
+
+
+def load(model: Model | str | os.PathLike[str]) -> Model:
+    """Open a model folder, or a preset by its name. A preset downloads on its first use."""
+    if isinstance(model, Model):
+        return model
+    return _preset(os.fspath(model)) if is_preset(model) else Model.read(model)
+
+
+def _preset(name: str) -> Model:
+    from huggingface_hub import cached_assets_path
+
+    with file_errors("create the cache of presets; HF_HOME moves it"):
+        folder = cached_assets_path("nearkin", name, f"version-{PRESETS[name].version}") / "model"
+    with suppress(NearkinError):
+        return Model.read(folder)
+    log.info("Making the %s preset. This happens once.", name)
+    model = PRESETS[name].make()
+    model.save(folder)
+    return model

@@ -1,0 +1,91 @@
+"""The candidates on a base: frozen, whitened, under a head, and fine-tuned."""
+
+import logging
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from nearkin.errors import CollapseError, MissingExtraError
+from nearkin.pretrained.bases import Base
+from nearkin.training.features import Features, first_outputs
+from nearkin.training.settings import Budget, Place, Recipe
+from nearkin.training.task import Candidate, Task
+
+log = logging.getLogger(__name__)
+
+_SHRINKAGES = (0.7, 0.2, 0.03)
+_LONGEST, _SHORTEST, _SHORT_WHEN_JUDGED = 512, 16, 64
+_HEAD_INPUTS, _HEAD_SHRINKAGE = 256, 0.2
+_LEAST_HEAD_SECONDS, _LEAST_TUNING_SECONDS = 8, 20
+
+
+class Start(NamedTuple):
+    base: Base
+    features: Features
+    seconds: float
+    """What exporting the base and embedding the items took. A fine-tuned network needs both again."""
+
+
+def adapted_candidates(
+    task: Task, start: Start, recipe: Recipe, budget: Budget, place: Place
+) -> Iterator[list[Candidate]]:
+    """The variants of each rung, the cheapest rung first."""
+    base, features, again = start
+    yield [features.candidate("frozen", base.own_vector)]
+    began = time.monotonic()
+    yield [*_whitened("whitening", task, features, recipe, base.dim, {})]
+    again += time.monotonic() - began
+
+    try:
+        from nearkin.training.deep.tuning import fine_tune, train_head
+    except MissingExtraError as error:
+        log.info("No head and no fine-tuning are among the candidates. %s", error)
+        return
+    if recipe.needs_network or (recipe.dim or 0) > features.model.dim or budget.left() > _LEAST_HEAD_SECONDS:
+        try:
+            whitening = features.whitening(_HEAD_SHRINKAGE, min(_HEAD_INPUTS, features.model.dim))
+            yield [features.candidate("head", *train_head(task, features, whitening, recipe, budget))]
+        except CollapseError:
+            log.info("The head collapsed, and is no candidate.")
+
+    if base.network is None:
+        return
+    if budget.left() - again < max(_LEAST_TUNING_SECONDS, again / 2):
+        log.info(
+            "There is no time to fine-tune. It would start at about %.0f minutes.",
+            (budget.spent() + 2 * again) / 60 + 0.5,
+        )
+        return
+    try:
+        details, seen = fine_tune(
+            task, base.network, features.of(task.fit)[:, : base.dim], recipe, budget, place, again
+        )
+    except CollapseError:
+        log.info("Fine-tuning collapsed, and is no candidate.")
+        return
+    model, vectors = replace(base.network.to_model(stages=True), seen=seen), np.empty_like(features.vectors)
+    for part in (task.fit, task.held):
+        vectors[part.places] = model.encode(part.rows)
+    tuned = Features(model, vectors, task.fit)
+    whitened = _whitened("fine-tuning", task, tuned, recipe, base.dim, details)
+    yield [tuned.candidate("fine-tuning", base.own_vector, details), *whitened]
+
+
+def _whitened(
+    name: str, task: Task, features: Features, recipe: Recipe, own_dim: int, details: dict[str, object]
+) -> Iterator[Candidate]:
+    """Known identities are best told apart along the few axes that part them; new ones need the others too."""
+    longest = recipe.dim or min(own_dim, _LONGEST)
+    short = _SHORT_WHEN_JUDGED if task.is_judged else max(task.fit.dataset.identities - 1, _SHORTEST)
+    if longest > features.model.dim:
+        return
+    few_will_do = (task.is_judged or task.split == "sample") and not recipe.dim and short < longest
+    for shrinkage in _SHRINKAGES:
+        layer = features.whitening(shrinkage, longest)
+        if not layer.weights.any():
+            return
+        for dim in (longest, short)[: 1 + few_will_do]:
+            yield features.candidate(name, (first_outputs(layer, dim),), details | {"shrinkage": shrinkage})

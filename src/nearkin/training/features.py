@@ -1,0 +1,65 @@
+"""An encoder's outputs, kept so that whitening and a head cost no further pass."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from nearkin.kinds.vector import Vector
+from nearkin.linear.closed_form import Whitener, residuals
+from nearkin.model import Model
+from nearkin.model.head import Head, Layer
+from nearkin.neighbors import Array
+from nearkin.training.task import Candidate, Part
+
+_WIDEST = 1024
+_MOST_ROWS = 20_000
+
+
+@dataclass(frozen=True)
+class Features:
+    model: Model
+    vectors: Array
+    """One row for each item that was loaded."""
+    fit: Part
+
+    def candidate(self, name: str, layers: Head, details: dict[str, Any] | None = None) -> Candidate:
+        """The model with these layers on top."""
+        dim = self.model.dim
+        top = Model(Vector(dim), dim, unit_length=self.model.unit_length).with_head(layers)
+        return Candidate(name, self.model.with_head(layers), details or {}, lambda part: top.encode(self.of(part)))
+
+    def of(self, part: Part) -> Array:
+        return self.vectors[part.places]
+
+    def whitening(self, shrinkage: float, dim: int) -> Layer:
+        """Makes what is alike as round as `shrinkage` allows. The axes that part the items most come first."""
+        centre, basis, whitener = self._reduced
+        weights = np.zeros((dim, len(centre)), np.float32)
+        axes = whitener.solve(shrinkage, dim)[1]
+        weights[: len(axes)] = axes @ basis
+        return Layer(weights, -weights @ centre)
+
+    @cached_property
+    def _reduced(self) -> tuple[Array, Array, Whitener]:
+        from sklearn.utils.extmath import randomized_svd
+
+        dataset, vectors = self.fit.dataset, self.of(self.fit)
+        centre, spread = vectors.mean(axis=0), vectors.std(axis=0)
+        # Some encoders have dead outputs, whose rounding noise must not be scaled up like the others.
+        scale = np.maximum(spread, 0.1 * spread.mean() + 1e-12)
+        vectors, basis = (vectors - centre) / scale, np.diag(1 / scale)
+        if len(centre) > _WIDEST:
+            some = vectors[:: 1 + len(vectors) // _MOST_ROWS]
+            axes = randomized_svd(some, min(_WIDEST, len(some)), n_iter=1, random_state=0)[2]
+            vectors, basis = vectors @ axes.T, axes / scale
+        if dataset.judgements is None:
+            alike = residuals(vectors, dataset.codes)
+        else:
+            alike = np.subtract(*vectors[dataset.judgements.alike.T]) / np.sqrt(2)
+        return centre, basis, Whitener(alike.astype(np.float64), vectors.astype(np.float64))
+
+
+def first_outputs(layer: Layer, dim: int) -> Layer:
+    return Layer(layer.weights[:dim], layer.bias[:dim])

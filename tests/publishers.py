@@ -1,0 +1,99 @@
+"""Tiny encoders with random weights, saved as their publishers' libraries save them, and data for them."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import torch
+from PIL import Image, ImageDraw
+
+WORDS = [f"{a}{b}{c}" for a in "bdgkm" for b in "aeiou" for c in "lnrst"]
+SMALL = {"hidden_size": 48, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 96}
+
+
+def text_encoder(folder, pooling="mean_tokens", dense=False):
+    from safetensors.torch import save_file
+    from transformers import BertConfig, BertModel, BertTokenizer
+
+    torch.manual_seed(0)
+    vocabulary = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS, *"[]", "sep", "café"]
+    BertTokenizer({word: number for number, word in enumerate(vocabulary)}).save_pretrained(folder)
+    config = BertConfig(vocab_size=len(vocabulary), max_position_embeddings=64, initializer_range=0.1, **SMALL)
+    BertModel(config).save_pretrained(folder)
+    steps = ["Transformer", "Pooling", *["Dense"] * dense]
+    files = {
+        "modules.json": [
+            {
+                "idx": at,
+                "name": str(at),
+                "path": f"{at}_{step}" * (at > 0),
+                "type": f"sentence_transformers.models.{step}",
+            }
+            for at, step in enumerate(steps)
+        ],
+        "sentence_bert_config.json": {"max_seq_length": 32, "do_lower_case": False},
+        "1_Pooling/config.json": {"word_embedding_dimension": 48, "pooling_mode_mean_tokens": False}
+        | {f"pooling_mode_{pooling}": True},
+        "2_Dense/config.json": {
+            "in_features": 48,
+            "out_features": 20,
+            "bias": True,
+            "activation_function": "torch.nn.modules.activation.Tanh",
+        },
+    }
+    for name, content in files.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text(json.dumps(content))
+    layer = torch.nn.ModuleDict({"linear": torch.nn.Linear(48, 20)})
+    save_file(layer.state_dict(), folder / "2_Dense/model.safetensors")
+    return folder
+
+
+def photo_encoder(folder):
+    from transformers import BitImageProcessor, Dinov2Config, Dinov2Model
+
+    torch.manual_seed(0)
+    sizes = {name: size for name, size in SMALL.items() if name != "intermediate_size"}
+    Dinov2Model(Dinov2Config(image_size=32, patch_size=8, initializer_range=0.05, **sizes)).save_pretrained(folder)
+    BitImageProcessor(size={"shortest_edge": 37}, crop_size={"height": 32, "width": 32}).save_pretrained(folder)
+    return folder
+
+
+def timm_encoder(folder):
+    import timm
+    from timm.models._hub import save_for_hf
+
+    torch.manual_seed(0)
+    network = timm.create_model("test_resnet", pretrained_cfg_overlay={"input_size": (3, 48, 48)})
+    save_for_hf(network, folder, safe_serialization=True)
+    return folder
+
+
+def questions(intents, each, seed=0):
+    """An intent is three words of its own, lost among six that mean nothing."""
+    rng, rows = np.random.default_rng(seed), []
+    for intent in intents:
+        own = np.random.default_rng(intent).choice(WORDS[20:], 4, replace=False)
+        for _ in range(each):
+            words = [*rng.choice(own, 3, replace=False), *rng.choice(WORDS[:20], rng.integers(4, 9))]
+            rows.append({"text": " ".join(rng.permutation(words)), "intent": f"intent {intent}"})
+    return pd.DataFrame(rows)
+
+
+def product(identity, shot):
+    """A product is two colours. Each photo has another place, size and background."""
+    own, rng = np.random.default_rng(identity), np.random.default_rng([identity, shot])
+    image = Image.new("RGB", (71, 50), tuple(rng.integers(90, 170, 3).tolist()))
+    (x, y), reach = rng.normal((35, 25), 3), rng.uniform(14, 20)
+    for share in (1, 0.6):
+        box = [x - share * reach, y - share * reach, x + share * reach, y + share * reach]
+        ImageDraw.Draw(image).ellipse(box, tuple(own.integers(256, size=3).tolist()))
+    return image
+
+
+def write_products(folder, identities, each):
+    for identity in identities:
+        (folder / f"product{identity}").mkdir(parents=True)
+        for shot in range(each):
+            product(identity, shot).save(folder / f"product{identity}" / f"{shot}.png")
+    return folder

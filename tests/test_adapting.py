@@ -1,0 +1,104 @@
+"""Training from a base."""
+
+import numpy as np
+import pytest
+from publishers import product, questions, write_products
+from toy import python
+
+import nearkin
+from nearkin import NearkinError
+from nearkin.training.choosing import kind_name
+from nearkin.training.task import Score, Task
+
+RUNGS = ["frozen", "whitening", "head", "fine-tuning"]
+
+
+def test_texts_climb_the_ladder(text_base, text_model, tmp_path):
+    model = nearkin.train(questions(range(12), 30), tmp_path / "m", base=text_base, steps=60, split="sample")
+    assert list(model.training["tried"]) == RUNGS
+    assert model.training["tried"]["fine-tuning"] > model.training["tried"]["frozen"] + 0.2
+    new = questions(range(12), 10, seed=1)
+    assert nearkin.evaluate(tmp_path / "m", new).map_at_r > nearkin.evaluate(text_model, new).map_at_r + 0.2
+    assert "Frozen base" in (tmp_path / "m.report.html").read_text()
+
+
+def test_photos_climb_the_ladder_and_the_report_is_of_the_saved_model(photo_base, tmp_path, cli):
+    folder = write_products(tmp_path / "shop", range(24), 6)
+    card = cli("train", folder, "-o", tmp_path / "m", "--base", photo_base, "--steps", 12, "--json").json
+    tried = card["training"]["tried"]
+    assert (list(tried), card["kind"], card["calibration"]["identities"]) == (RUNGS, "photo", 10)
+    assert tried[card["training"]["chosen"]] > tried["frozen"]
+    held = nearkin.load(tmp_path / "m").unseen(folder, "identity")[0]
+    measured = nearkin.metrics.evaluate(held.vectors, held.dataset.labels).map_at_r
+    assert measured == pytest.approx(tried[card["training"]["chosen"]], abs=1e-3)
+
+
+def test_an_onnx_base_stays_frozen_and_a_loss_forces_a_head(text_model, tmp_path):
+    model = nearkin.train(questions(range(24), 8), tmp_path / "m", base=text_model, steps=5, loss="triplet", dim=9)
+    assert (model.training["chosen"], model.training["loss"], model.dim) == ("head", "triplet", 9)
+    assert model.encoder == text_model.encoder
+
+
+@pytest.mark.parametrize(
+    ("whitened", "chosen"), [(Score(0.4, 0.9), "frozen"), (Score(0.52, 0.8), "frozen"), (Score(0.52, 0.9), "whitening")]
+)
+def test_a_candidate_must_beat_the_frozen_base(text_model, tmp_path, monkeypatch, whitened, chosen):
+    scores = iter([Score(0.5, 0.9), whitened])
+    monkeypatch.setattr(Task, "score", lambda *_: next(scores, Score(0.1, 0.1)))
+    model = nearkin.train(questions(range(24), 8), tmp_path / "m", base=text_model, steps=2)
+    assert model.training["chosen"] == chosen
+    assert (model.fingerprint == text_model.fingerprint) == (chosen == "frozen")
+
+
+def test_an_earlier_model_is_built_on_and_its_training_data_never_calibrates(text_model, tmp_path):
+    old, more = questions(range(24), 8), questions(range(50), 8)
+    first = nearkin.train(old, tmp_path / "first", base=text_model, steps=30, loss="supcon")
+    second = nearkin.train(more, tmp_path / "second", base=tmp_path / "first", steps=2, loss="supcon")
+    assert all(np.array_equal(a.weights, b.weights) for a, b in zip(first.head, second.head, strict=False))
+    held = second.unseen(more, "identity")[0]
+    assert held.dataset.identities == second.calibration.identities
+    assert not first.has_seen(held).any()
+    with pytest.raises(NearkinError, match="kind text, not photo"):
+        nearkin.train(more, tmp_path / "third", base=first, kind="photo")
+
+
+def test_whitening_needs_no_torch(text_model, tmp_path):
+    text_model.save(tmp_path / "base")
+    questions(range(12), 20).to_csv(tmp_path / "q.csv", index=False)
+    tried = python(
+        f"import os, sys, nearkin\nos.chdir({str(tmp_path)!r})\n"
+        "from nearkin import errors\nfind = errors.find_spec\n"
+        "errors.find_spec = lambda name: None if name == 'torch' else find(name)\n"
+        "print(*nearkin.train('q.csv', 'm', base='base', split='sample').training['tried'], 'torch' in sys.modules)"
+    )
+    assert tried.split() == ["frozen", "whitening", "False"]
+
+
+def test_fine_tuning_resumes_after_ctrl_c(text_base, tmp_path, monkeypatch, caplog):
+    from nearkin.training.deep.batches import Batches
+
+    def stop_at_step_3(batches, step, draw=Batches.__getitem__):
+        if step == 3 and batches.size <= 64:
+            raise KeyboardInterrupt
+        return draw(batches, step)
+
+    options = {"base": text_base, "steps": 6, "loss": "arcface"}
+    with monkeypatch.context() as patch:
+        patch.setattr(Batches, "__getitem__", stop_at_step_3)
+        assert nearkin.train(questions(range(24), 8), tmp_path / "m", **options).training["interrupted"]
+    assert not nearkin.train(questions(range(24), 8), tmp_path / "m", resume=True, **options).training["interrupted"]
+    assert "Going on from step" in caplog.text
+
+
+def test_the_kind_is_told_from_the_items(training_folder, tmp_path):
+    packshot = product(1, 0).convert("RGBA")
+    packshot.paste("white", (0, 0, 71, 50))
+    packshot.paste("red", (25, 10, 45, 40))
+    for items, kind in (
+        ([product(0, 0)] * 2, "photo"),
+        ([packshot] * 2, "photo"),
+        ([str(path) for path in sorted(training_folder.rglob("*.png"))[:2]], "drawing"),
+        (["where is my card?", "hello"], "text"),
+        ([tmp_path / "essay.txt"] * 2, "text"),
+    ):
+        assert kind_name(None, nearkin.data.read((items, ["a", "b"]))) == kind

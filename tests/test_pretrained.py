@@ -1,0 +1,132 @@
+"""Bases and presets give their publishers' vectors."""
+
+import json
+import shutil
+
+import numpy as np
+import publishers
+import pytest
+import torch
+from toy import python
+
+import nearkin
+from nearkin import NearkinError
+from nearkin.model import quantize
+from nearkin.neighbors import unit
+from nearkin.pretrained.bases import open_base
+from nearkin.pretrained.deep.loading import load_network
+from nearkin.pretrained.hub import Repository
+
+TEXTS = list(publishers.questions(range(4), 2)["text"])
+PHOTOS = [publishers.product(each, 0).resize(size) for each, size in enumerate([(71, 50), (50, 93), (200, 200)])]
+
+
+def in_float32(folder, monkeypatch):
+    monkeypatch.setattr(quantize, "_MOST_ERROR", 0)
+    return load_network(Repository.named(str(folder))).to_model(stages=False)
+
+
+def by_transformers(name, photos):
+    from transformers import AutoImageProcessor, AutoModel
+
+    with torch.no_grad():
+        inputs = AutoImageProcessor.from_pretrained(name)(photos, return_tensors="pt")
+        return unit(AutoModel.from_pretrained(name)(**inputs).pooler_output.numpy())
+
+
+def by_sentence_transformers(name, texts):
+    from sentence_transformers import SentenceTransformer
+
+    return unit(SentenceTransformer(str(name), device="cpu").encode(texts))
+
+
+@pytest.mark.parametrize(("pooling", "dense"), [("cls_token", True), ("max_tokens", False), ("lasttoken", False)])
+def test_texts_are_pooled_as_their_publisher_says(tmp_path, pooling, dense):
+    network = load_network(Repository.named(str(publishers.text_encoder(tmp_path, pooling, dense))))
+    kind = network.kind
+    framed = [torch.from_numpy(kind.framed(row)).long() for row in kind.prepare(TEXTS).rows]
+    padded = torch.nn.utils.rnn.pad_sequence(framed, batch_first=True, padding_value=-1)
+    assert unit(network(padded).numpy(force=True)) == pytest.approx(by_sentence_transformers(tmp_path, TEXTS), abs=1e-5)
+
+
+def test_a_text_encoder_runs_in_8_bits(text_base, text_model):
+    assert b"MatMulIntegerToFloat" in text_model.encoder
+    assert np.vecdot(text_model.embed(TEXTS), by_sentence_transformers(text_base, TEXTS)).min() > 0.995
+
+
+def test_an_encoder_that_8_bits_would_harm_stays_exact(photo_base, monkeypatch):
+    model = in_float32(photo_base, monkeypatch)
+    assert b"DynamicQuantize" not in model.encoder
+    assert np.vecdot(model.embed(PHOTOS), by_transformers(photo_base, PHOTOS)).min() > 0.9999
+
+
+def test_a_timm_encoder_gives_timms_vectors(tmp_path, monkeypatch):
+    import timm
+
+    network = timm.create_model(f"local-dir:{publishers.timm_encoder(tmp_path)}", pretrained=True, num_classes=0).eval()
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(network))
+    inputs, model = torch.stack([transform(photo) for photo in PHOTOS]), in_float32(tmp_path, monkeypatch)
+    assert np.abs(model.kind.inputs(PHOTOS) - inputs.numpy()).mean() < 0.002
+    assert np.vecdot(model.embed(PHOTOS), unit(network(inputs).numpy(force=True))).min() > 0.9999
+
+
+def test_code_from_a_repository_never_runs(text_base, tmp_path):
+    folder = shutil.copytree(text_base, tmp_path / "own")
+    (folder / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    config = json.loads((folder / "config.json").read_text()) | {"auto_map": {"AutoModel": "own.Model"}}
+    (folder / "config.json").write_text(json.dumps(config))
+    with pytest.raises(NearkinError, match="never runs"):
+        open_base(folder)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_base_that_is_none_is_refused(tmp_path):
+    for base, message in ((tmp_path, "neither"), ("encoder.onnx", "nearkin import")):
+        with pytest.raises(NearkinError, match=message):
+            open_base(base)
+
+
+def test_offline_a_preset_says_what_to_do(tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    for name in ("HF_HOME", "HF_HUB_CACHE", "HF_ASSETS_CACHE"):
+        monkeypatch.setenv(name, str(tmp_path))
+    said = python(
+        "import sys, nearkin\nsys.modules['torch'] = None\nfor name in ('text', 'photo'):\n"
+        "    try: nearkin.load(name)\n    except nearkin.NearkinError as error: print(error)"
+    ).splitlines()
+    assert "Offline" in said[0]
+    assert "once" in said[1]
+    assert "[train]" in said[1]
+
+
+def skip_without_the_hub(name):
+    try:
+        Repository.named(name)
+    except NearkinError as error:
+        pytest.skip(str(error))
+
+
+def test_the_text_preset_is_made_without_torch(tmp_path, monkeypatch):
+    name = "sentence-transformers/all-MiniLM-L6-v2"
+    skip_without_the_hub(name)
+    monkeypatch.setenv("HF_ASSETS_CACHE", str(tmp_path))
+    texts = ["My card has not arrived.", "How do I change my PIN?", "Ça coûte combien ?"]
+    vectors = python(
+        f"import sys, nearkin\nsys.modules['torch'] = None\nprint(nearkin.load('text').embed({texts}).tolist())"
+    )
+    assert np.vecdot(json.loads(vectors), by_sentence_transformers(name, texts)).min() > 0.99
+
+
+def test_the_photo_preset_enrols_a_catalogue(tmp_path, cli, monkeypatch):
+    from sklearn.datasets import load_sample_images
+
+    skip_without_the_hub("facebook/dinov2-small")
+    monkeypatch.chdir(tmp_path)
+    publishers.write_products(tmp_path / "catalogue", range(3), 1)
+    assert cli("enroll", "shop", "--from", "catalogue", "--model", "photo").status == 0
+    assert cli("search", "shop", "catalogue/product1/0.png", "--json").json["identities"][0][0] == "product1"
+    assert "-o" in cli("calibrate", "photo", "catalogue").err
+    photos = load_sample_images().images
+    assert (
+        np.vecdot(nearkin.load("photo").embed(photos), by_transformers("facebook/dinov2-small", photos)).min() > 0.985
+    )
