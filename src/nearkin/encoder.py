@@ -19,14 +19,15 @@ _TYPES = {"tensor(int64)": np.int64, "tensor(int32)": np.int32, "tensor(bool)": 
 class Encoder:
     """Made from bytes, so that a model cannot name other files to read."""
 
-    def __init__(self, onnx: bytes) -> None:
-        self._onnx = onnx
-        self._session = _session(onnx, cores())
+    def __init__(self, onnx: bytes, parallel: bool = True) -> None:
+        """Unless `parallel`, a run takes one core, for callers that have threads of their own."""
+        self._onnx, self._parallel = onnx, parallel
+        self._session = _session(onnx, cores() if parallel else 1)
         self._inputs = self._session.get_inputs()
-        self._output = [self._session.get_outputs()[0].name]
+        self._outputs = [each.name for each in self._session.get_outputs()]
 
-    def __reduce__(self) -> tuple[type, tuple[bytes]]:
-        return Encoder, (self._onnx,)
+    def __reduce__(self) -> tuple[type, tuple[bytes, bool]]:
+        return Encoder, (self._onnx, self._parallel)
 
     @cached_property
     def takes_batches(self) -> bool:
@@ -34,8 +35,17 @@ class Encoder:
         return self._inputs[0].shape[:1] != [1] and b"DynamicQuantize" not in self._onnx
 
     def __call__(self, inputs: Array) -> Array:
-        """One run, on all cores."""
-        return self._run(self._session, inputs)
+        """The first output of one run."""
+        return self._run(self._session, inputs, self._outputs[:1])[0]
+
+    def all_outputs(self, inputs: Array) -> dict[str, Array]:
+        return dict(zip(self._outputs, self._run(self._session, inputs, self._outputs), strict=True))
+
+    @property
+    def fixed_size(self) -> list[int] | None:
+        """The only height and width that it takes, if it insists on one."""
+        size = self._inputs[0].shape[2:]
+        return size if size and all(isinstance(side, int) for side in size) else None
 
     def map(self, inputs: Callable[[T], Array], batches: Sequence[T]) -> list[Array]:
         """The outputs for `inputs(batch)` of each batch. With many, each core takes whole batches and never waits."""
@@ -43,19 +53,19 @@ class Encoder:
             return [self(inputs(batch)) for batch in batches]
         session = self._one_core
         with ThreadPoolExecutor(cores()) as pool:
-            return list(pool.map(lambda batch: self._run(session, inputs(batch)), batches))
+            return list(pool.map(lambda batch: self._run(session, inputs(batch), self._outputs[:1])[0], batches))
 
     @cached_property
     def _one_core(self) -> Any:
         return _session(self._onnx, 1)
 
-    def _run(self, session: Any, inputs: Array) -> Array:
+    def _run(self, session: Any, inputs: Array, outputs: list[str]) -> list[Array]:
         feed: dict[str, Array] = {
             each.name: _beside_tokens(each.name, inputs).astype(_TYPES.get(each.type, np.float32), copy=False)
             for each in self._inputs
         }
         try:
-            return session.run(self._output, feed)[0].astype(np.float32, copy=False)
+            return [each.astype(np.float32, copy=False) for each in session.run(outputs, feed)]
         except Exception as error:
             raise NearkinError(
                 f"The encoder takes {self._inputs[0].shape} but the spec prepares {list(inputs.shape)}: {error}"

@@ -9,6 +9,7 @@ from typer import Argument, Option
 import nearkin
 from nearkin.cli.options import (
     AsText,
+    Box,
     Depth,
     Far,
     From,
@@ -19,6 +20,7 @@ from nearkin.cli.options import (
     Json,
     Label,
     Threshold,
+    box,
     dataset,
     given,
     key_values,
@@ -40,6 +42,7 @@ def enroll(
     meta: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="Metadata to keep with the items.")] = None,
     replace: Annotated[bool, Option("--replace", help="Erase the identities' earlier templates.")] = False,
     text: AsText = False,
+    region: Box = None,
     depth: Depth = None,
     label: Label = None,
     item: ItemColumn = None,
@@ -53,10 +56,14 @@ def enroll(
     metadata, many = key_values(meta), data and dataset(data, depth, label, item)
     with nearkin.Gallery(path, model) as gallery:
         if identity is None:
-            result = gallery.enroll_from(many, metadata=metadata, replace=replace)
+            result = gallery.enroll_from(many, metadata=metadata, replace=replace, region=box(region))
         else:
             result = gallery.enroll(
-                identity, given(gallery.model, items or [], text), metadata=metadata, replace=replace
+                identity,
+                given(gallery.model, items or [], text),
+                metadata=metadata,
+                replace=replace,
+                region=box(region),
             )
     done = f"Enrolled {counted(result.identities, 'identity')}, with {counted(result.added, 'new template')}."
     show(result, [done, *doubles_advice(result.doubles)], as_json)
@@ -70,12 +77,16 @@ def verify(
     far: Far = None,
     threshold: Threshold = None,
     text: AsText = False,
+    region: Box = None,
     as_json: Json = False,
 ) -> None:
     """Say whether an item is of this identity."""
     with nearkin.Gallery(path) as gallery:
         show_decision(
-            gallery.verify(identity, given(gallery.model, [item], text), far=far, threshold=threshold), as_json
+            gallery.verify(
+                identity, given(gallery.model, [item], text), far=far, threshold=threshold, region=box(region)
+            ),
+            as_json,
         )
 
 
@@ -86,12 +97,13 @@ def identify(
     fpir: Annotated[float | None, Option(help="The chance of naming somebody for a stranger that you allow.")] = None,
     threshold: Threshold = None,
     text: AsText = False,
+    region: Box = None,
     as_json: Json = False,
 ) -> None:
     """Say whose each item is, if anybody's."""
     with nearkin.Gallery(path) as gallery:
         probes, names = _probes(gallery, items, text)
-        results = [gallery.identify(probe, fpir=fpir, threshold=threshold) for probe in probes]
+        results = [gallery.identify(probe, fpir=fpir, threshold=threshold, region=box(region)) for probe in probes]
     lines = (
         f"{item}: {f'identified as {each.identity}' if each else 'unknown'}: "
         + (listing({"distance": each.distance, "threshold": each.threshold, "fpir": each.fpir}) or "nobody is enrolled")
@@ -106,12 +118,13 @@ def search(
     items: Items,
     k: Annotated[int, Option("-k", help="How many results.")] = 10,
     text: AsText = False,
+    region: Box = None,
     as_json: Json = False,
 ) -> None:
     """List the nearest templates of each item."""
     with nearkin.Gallery(path) as gallery:
         probes, names = _probes(gallery, items, text)
-        found = gallery.search(probes, k)
+        found = gallery.search(probes, k, region=box(region))
     lines = []
     for item, *columns in zip(names, found.distances, found.identities, found.names, found.metadata, strict=True):
         lines.append(f"{item}:")

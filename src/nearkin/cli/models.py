@@ -9,6 +9,7 @@ from typer import Argument, Option
 import nearkin
 from nearkin.cli.options import (
     AsText,
+    Box,
     Data,
     Depth,
     Either,
@@ -21,6 +22,7 @@ from nearkin.cli.options import (
     Out,
     Split,
     Threshold,
+    box,
     dataset,
     given,
 )
@@ -50,7 +52,7 @@ def train(
     data: Data,
     out: Out,
     kind: Annotated[
-        str | None, Option(help="What the items are: drawing, photo, text or table. Told from the data if left out.")
+        str | None, Option(help="drawing, face, photo, signature, table or text. Told from the data if left out.")
     ] = None,
     base: Annotated[
         str | None, Option(metavar="MODEL|HUB_NAME", help="Start from this model, or timm or Hugging Face encoder.")
@@ -65,6 +67,9 @@ def train(
     far: Far = None,
     seed: int = 0,
     resume: Annotated[bool, Option("--resume", help="Go on with a run that was stopped.")] = False,
+    detector: Annotated[
+        Path | None, Option(metavar="FILE.onnx", help="YuNet, to learn faces from scratch offline.")
+    ] = None,
     depth: Depth = None,
     label: Label = None,
     item: ItemColumn = None,
@@ -74,6 +79,7 @@ def train(
     model = nearkin.train(
         dataset(data, depth, label, item), out, kind=kind, base=base, minutes=minutes, steps=steps, loss=loss,
         split=split or "identity", mining=mining, margin=margin, dim=dim, far=far, seed=seed, resume=resume,
+        detector=detector,
     )  # fmt: skip
     show(model.info(), [f"Wrote {out}, and beside it {beside(out, 'report.html').name}.", _promise(model)], as_json)
 
@@ -140,7 +146,8 @@ def evaluate(
     """Measure retrieval and error rates on labelled items."""
     loaded, references = nearkin.load(model), gallery and dataset(gallery, depth, label, item)
     figures = nearkin.evaluate(loaded, dataset(data, depth, label, item), gallery=references, report=report).to_dict()
-    show(figures, outline(figures), as_json)
+    by_threat = (listing(vars(rates)) for rates in figures.get("by_threat", []))
+    show(figures, [*outline(figures), *by_threat], as_json)
 
 
 @app.command()
@@ -170,11 +177,14 @@ def compare(
     far: Far = None,
     threshold: Threshold = None,
     text: AsText = False,
+    region: Box = None,
     as_json: Json = False,
 ) -> None:
     """Say whether two items share an identity."""
     loaded = nearkin.load(model)
-    show_decision(loaded.compare(*given(loaded, [a, b], text), far=far, threshold=threshold), as_json)
+    show_decision(
+        loaded.compare(*given(loaded, [a, b], text), far=far, threshold=threshold, region=box(region)), as_json
+    )
 
 
 @app.command()
@@ -192,7 +202,9 @@ def info(target: Either, as_json: Json = False) -> None:
 
 def _promise(model: "nearkin.Model") -> str:
     calibration = model.calibration
+    if calibration is None and model.threshold:
+        return "It has its publisher's threshold, which states no rate: `nearkin calibrate` it on your own data."
     if calibration is None or calibration.far is None:
         return "It can search, but has no default threshold: `nearkin calibrate` it on 10 or more new identities."
-    covers = _COVERS[calibration.split]
+    covers = _COVERS[calibration.split] + (", against skilled forgers" if calibration.threat == "skilled" else "")
     return f"For {covers}: {listing(calibration.operating_point()._asdict())}."

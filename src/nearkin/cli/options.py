@@ -13,13 +13,14 @@ if TYPE_CHECKING:
 
 _DATA = "A folder with a subfolder for each identity, or a table."
 
-ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A model folder, or a preset: photo, text.")]
+ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A model folder, or a preset: face, photo, text.")]
 GalleryPath = Annotated[Path, Argument(metavar="GALLERY", help="A gallery folder.")]
 Either = Annotated[Path, Argument(metavar="MODEL|GALLERY")]
 Data = Annotated[Path, Argument(metavar="DATA", help=_DATA)]
 From = Annotated[Path | None, Option("--from", metavar="DATA", help=_DATA)]
 Item = Annotated[str, Argument(metavar="ITEM", help="An image, a text file, or a table of one row.")]
 Items = Annotated[list[str], Argument(metavar="ITEM...", help="Images, text files, or tables of rows.")]
+Box = Annotated[str | None, Option("--region", metavar="X,Y,W,H", help="Take only this box of each image, in pixels.")]
 AsText = Annotated[bool, Option("--text", help="Each ITEM is the text itself, not a file.")]
 Out = Annotated[Path, Option("--out", "-o", metavar="MODEL", help="The model folder to write.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
@@ -44,6 +45,13 @@ def given(model: "Model", items: list[str], as_text: bool) -> list[str] | list[P
     if as_text and model.kind.shape:
         raise NearkinError(f"This model is of the kind {model.kind.name}, so it takes files. Leave --text out.")
     return items if as_text else [Path(item) for item in items]
+
+
+def box(region: str | None) -> list[int] | None:
+    try:
+        return None if region is None else [int(number) for number in region.split(",")]
+    except ValueError as error:
+        raise NearkinError(f"Write a region as four whole numbers X,Y,W,H, not as {region!r}.") from error
 
 
 def key_values(pairs: list[str] | None) -> dict[str, str]:

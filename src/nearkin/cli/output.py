@@ -37,7 +37,7 @@ def show(result: Any, lines: Iterable[str], as_json: bool, *, refused: bool = Fa
 
 
 def show_decision(decision: "Decision", as_json: bool) -> None:
-    facts = listing({name: getattr(decision, name) for name in ("distance", "threshold", "far", "frr")})
+    facts = listing({name: getattr(decision, name) for name in ("distance", "threshold", "far", "frr", "threat")})
     show(decision, [f"{'accepted' if decision else 'rejected'}: {facts}"], as_json, refused=not decision)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from nearkin.data.dataset import Dataset, Skipped, counted, describe, identity_name, item_name, take
+from nearkin.data.dataset import Dataset, Region, Skipped, counted, describe, identity_name, item_name, take
 from nearkin.data.folders import read_folder
 from nearkin.data.judgements import from_judgements, judged_columns
 from nearkin.data.labelled_tables import from_rows
@@ -16,6 +16,7 @@ from nearkin.errors import NearkinError
 
 __all__ = [
     "Dataset",
+    "Region",
     "Rows",
     "Skipped",
     "counted",

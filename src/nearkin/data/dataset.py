@@ -12,6 +12,7 @@ import numpy as np
 
 from nearkin.data.table import Rows, is_frame, is_row
 from nearkin.errors import NearkinError
+from nearkin.metrics.inputs import encode
 from nearkin.metrics.judged import Judgements
 from nearkin.neighbors import Array
 
@@ -22,6 +23,15 @@ class Skipped:
 
     name: str
     reason: str
+
+
+@dataclass(frozen=True)
+class Region:
+    """A part of an image, as an item."""
+
+    whole: Any
+    box: tuple[int, ...]
+    """Left, top, width and height in pixels of the upright image."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +46,10 @@ class Dataset:
     """Where each item stood in the data that this is a part of."""
     judgements: Judgements | None = None
     """What is known of the items instead of identities. Each item then has a label of its own."""
+    forgeries: "Dataset | None" = None
+    """Labelled by whom they imitate. They are kept apart, so that no code takes them for genuine by mistake."""
+    forged: Array | None = None
+    """Which items are forgeries, in a data set that is `mixed`."""
 
     @classmethod
     def of(cls, items: Any, labels: Any) -> Self:
@@ -62,11 +76,19 @@ class Dataset:
     def __str__(self) -> str:
         if self.judgements is not None:
             return f"{counted(len(self.judgements), 'judgement')} of {counted(len(self), 'item')}"
-        return f"{counted(self.identities, 'identity')} and {counted(len(self), 'item')}"
+        forged = 0 if self.forged is None else int(self.forged.sum())
+        genuine = f"{counted(self.identities, 'identity')} and {counted(len(self) - forged, 'item')}"
+        forged += len(self.forgeries or ())
+        return f"{genuine}, with {counted(forged, 'forgery')}" if forged else genuine
 
     @cached_property
     def codes(self) -> Array:
-        """The identities, numbered from zero in sorted order."""
+        """The identities, numbered from zero in sorted order. The forgeries of each are a class of their own."""
+        return self.owners if self.forged is None else encode(2 * self.owners + self.forged)
+
+    @cached_property
+    def owners(self) -> Array:
+        """The number of the identity that each item is of, or imitates."""
         numbers = {label: number for number, label in enumerate(sorted(set(self.labels)))}
         return np.array([numbers[label] for label in self.labels], np.intp)
 
@@ -77,8 +99,26 @@ class Dataset:
     def take(self, indices: Any) -> Self:
         positions = np.arange(len(self)) if self.positions is None else self.positions
         judgements = None if self.judgements is None else self.judgements.take(indices, len(self))
+        labels, forged = self.labels[indices], None if self.forged is None else self.forged[indices]
+        part = type(self)(take(self.items, indices), labels, self.groups[indices], positions[indices], judgements)
+        return replace(part, forged=forged).with_forgeries(self.forgeries)
+
+    def with_forgeries(self, forgeries: "Dataset | None") -> Self:
+        """With those of them that imitate one of its identities."""
+        if forgeries is None:
+            return self
+        own = set(self.labels)
+        return replace(
+            self, forgeries=forgeries.take(np.flatnonzero([label in own for label in forgeries.labels])) or None
+        )
+
+    def mixed(self) -> Self:
+        """With the forgeries among the items, each in the group of the identity that it imitates."""
+        if self.forgeries is None:
+            return self
+        labels = np.concatenate([self.labels, self.forgeries.labels])
         return type(self)(
-            take(self.items, indices), self.labels[indices], self.groups[indices], positions[indices], judgements
+            [*self.items, *self.forgeries.items], labels, labels, forged=np.arange(len(labels)) >= len(self)
         )
 
     def describe(self, index: int) -> str:
@@ -116,6 +156,8 @@ def identity_name(label: Any) -> str:
 
 def item_name(item: Any) -> str | None:
     """The path of an item that is a file, as valid text."""
+    if isinstance(item, Region):
+        return item_name(item.whole)
     if isinstance(item, os.PathLike):
         return os.fsencode(item).decode(errors="replace")
     return None

@@ -30,24 +30,24 @@ def read_folder(root: Path, depth: int | None = None) -> Dataset:
 
     items: list[Path] = []
     labels: list[str] = []
-    forgeries = 0
+    forgeries: list[tuple[Path, str]] = []
     for parts, files in folders:
         if nested and not parts:
             log.warning("Left out %d files beside the identity folders, such as %s.", len(files), files[0].path)
         elif holds_forgeries(root, parts, [file.name for file in files]):
-            forgeries += len(files)
+            writer = parts[: [part.lower() for part in parts].index("forged", 1)]
+            forgeries += [(Path(file.path), identity_name("/".join(writer[:depth]))) for file in files]
         else:
             items += [Path(file.path) for file in files]
             if nested:
                 labels += [identity_name("/".join(parts[:depth]))] * len(files)
             else:
                 labels += [identity_name(Path(file.name).stem) for file in files]
-    if forgeries:
-        log.info("Left out %s forgeries: they are never taken as genuine.", f"{forgeries:,}")
     if not items:
         raise NearkinError(f"{root} holds no items. Put each identity's files into a subfolder of it.")
     groups = [label.rpartition("/")[0] for label in labels]
-    return Dataset(items, np.array(labels, object), np.array(groups, object))
+    genuine = Dataset(items, np.array(labels, object), np.array(groups, object))
+    return genuine.with_forgeries(Dataset.of(*zip(*forgeries, strict=True)) if forgeries else None)
 
 
 def _walk(

@@ -62,10 +62,11 @@ def from_rows(rows: Rows, folder: Path, label: str | None, item: str | None, *, 
             "List genuine items only, or rename it."
         )
     paths = [as_path(cell) for cell in rows.columns[item]]
-    genuine = [row for row, path in enumerate(paths) if not holds_forgeries(folder, path.parent.parts, [path.name])]
-    if len(genuine) < len(paths):
-        log.info("Left out %s: they are never taken as genuine.", counted(len(paths) - len(genuine), "forgery"))
-    return Dataset.of([folder / paths[row] for row in genuine], labels[genuine])
+    forged = np.array([holds_forgeries(folder, path.parent.parts, [path.name]) for path in paths])
+    if forged.all():
+        raise NearkinError(f"All items of {rows.origin or 'the table'} are forgeries. List genuine ones too.")
+    listed = Dataset.of([folder / path for path in paths], labels)
+    return listed.take(np.flatnonzero(~forged)).with_forgeries(listed.take(np.flatnonzero(forged)))
 
 
 def text_rows(rows: Rows) -> Rows:

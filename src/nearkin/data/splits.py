@@ -17,6 +17,10 @@ def hold_out(dataset: Dataset, split: str, seed: int) -> Array:
     rng = np.random.default_rng(seed)
     if dataset.judgements is not None:
         return _judged(dataset.judgements, len(dataset), split, rng)
+    if dataset.forged is not None and split == "identity":
+        genuine = dataset.take(np.flatnonzero(~dataset.forged))
+        held = set(genuine.labels[_identities(genuine, rng)])
+        return np.array([label in held for label in dataset.labels])
     return _identities(dataset, rng) if split == "identity" else _samples(dataset.codes, rng)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nearkin.data import Dataset, item_name
+from nearkin.data import Dataset, Region, item_name
 from nearkin.errors import NearkinError
 from nearkin.gallery.index import pack
 from nearkin.gallery.store import Template
@@ -30,7 +30,7 @@ def make_templates(embedded: Embedded, metadata: dict[str, Any] | None) -> list[
         path = item_name(item)
         if path and Path(path).parent.name.lower() == "forged":
             raise NearkinError(f"{path} lies among forgeries, which are never enrolled. Move it if it is genuine.")
-        source = os.fsencode(os.path.abspath(item)) if path else None
+        source = _source(item) if path else None
         templates.append(
             Template(identity, path and os.path.basename(path), source, stored, pack(vector), digest.tobytes())
         )
@@ -40,11 +40,11 @@ def make_templates(embedded: Embedded, metadata: dict[str, Any] | None) -> list[
 def remake_templates(old: list[Template], old_kind: Kind, model: Model, dataset: Dataset | None) -> list[Template]:
     """The same gallery under another model: from `dataset`, or else from the files that were enrolled."""
     if dataset is None:
-        paths = [template.source and Path(os.fsdecode(template.source)) for template in old]
+        paths = [template.source and _item(template.source) for template in old]
         lost = [
-            str(path or f"an item of {each.identity}")
+            str(item_name(path) or f"an item of {each.identity}")
             for each, path in zip(old, paths, strict=True)
-            if not (path and path.is_file())
+            if not os.path.isfile((each.source or b"").partition(b"\0")[0])
         ]
     else:
         lost = sorted({template.identity for template in old}.difference(dataset.labels))
@@ -71,11 +71,24 @@ def remake_templates(old: list[Template], old_kind: Kind, model: Model, dataset:
     ]
 
 
+def _source(item: Any) -> bytes:
+    if isinstance(item, Region):
+        return _source(item.whole) + b"\0" + json.dumps(item.box).encode()
+    return os.fsencode(os.path.abspath(item))
+
+
+def _item(source: bytes) -> Path | Region:
+    path, _, box = source.partition(b"\0")
+    return Region(_item(path), tuple(json.loads(box))) if box else Path(os.fsdecode(path))
+
+
 def _check_unchanged(old: list[Template], kind: Kind, paths: list[Any]) -> None:
     """A path such as upload.jpg may since have been used for somebody else."""
     now = np.concatenate([digests(part.all_or_error()) for part in kind.chunks(paths)])
     if changed := [
-        str(path) for each, path, digest in zip(old, paths, now, strict=True) if each.digest != digest.tobytes()
+        str(item_name(path))
+        for each, path, digest in zip(old, paths, now, strict=True)
+        if each.digest != digest.tobytes()
     ]:
         raise NearkinError(
             f"Nothing was changed, since {len(changed):,} files are no longer what was enrolled: "

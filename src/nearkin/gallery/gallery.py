@@ -1,6 +1,7 @@
 """The front door of a gallery."""
 
 import builtins
+import dataclasses
 import json
 import logging
 import os
@@ -63,12 +64,18 @@ class Gallery:
             return binding.model
 
     def enroll(
-        self, identity: str, items: Any, *, metadata: dict[str, Any] | None = None, replace: bool = False
+        self,
+        identity: str,
+        items: Any,
+        *,
+        metadata: dict[str, Any] | None = None,
+        replace: bool = False,
+        region: Any = None,
     ) -> Enrolment:
         """Add one item or several to an identity, all or none. `replace` erases its earlier templates."""
         model = self.model
-        items = model.kind.collect(items)
-        embedded = model.embed_dataset(Dataset.of(items, [identity] * len(items)), strict=True)
+        items = model.kind.within(items, region)
+        embedded = model.embed_dataset(Dataset.of(items, [identity] * len(items)), strict=True, enrolling=True)
         return Enrolment(1, self._add(model, make_templates(embedded, metadata), replace), [], [])
 
     def enroll_many(
@@ -77,12 +84,15 @@ class Gallery:
         """As `enroll_from`, with one identity for each item."""
         return self.enroll_from(Dataset.of(items, identities), metadata=metadata, replace=replace)
 
-    def enroll_from(self, data: Any, *, metadata: dict[str, Any] | None = None, replace: bool = False) -> Enrolment:
+    def enroll_from(
+        self, data: Any, *, metadata: dict[str, Any] | None = None, replace: bool = False, region: Any = None
+    ) -> Enrolment:
         """Enrol labelled data in one step. A few unusable items are listed in the result, and the rest go in."""
         model, dataset = self.model, read(data)
         if dataset.judgements is not None:
             raise NearkinError("Judgements have no identities to enrol. Give a folder, or a table with labels.")
-        embedded = model.embed_dataset(dataset)
+        dataset = dataclasses.replace(dataset, items=model.kind.within(dataset.items, region))
+        embedded = model.embed_dataset(dataset, enrolling=True)
         added = self._add(model, make_templates(embedded, metadata), replace)
         enrolled = set(embedded.dataset.labels)
         binding, index = self._snapshot()
@@ -90,18 +100,22 @@ class Gallery:
         doubles = likely_doubles(index, binding.model.calibration, numbers)
         return Enrolment(len(enrolled), added, embedded.skipped, doubles)
 
-    def verify(self, identity: str, item: Any, *, far: float | None = None, threshold: float | None = None) -> Decision:
+    def verify(
+        self, identity: str, item: Any, *, far: float | None = None, threshold: float | None = None, region: Any = None
+    ) -> Decision:
         """Is this item of this identity?"""
         with self._view() as binding:
             model, templates = binding.model, self._enrolled(identity)
         vectors = unpack([template.vector for template in templates], model.dim)
-        distance = identity_distance(model.embed_one(item), vectors)
-        return Decision.make(distance, model.calibration, far, threshold, len(vectors), spread(vectors))
+        distance = identity_distance(model.embed_one(item, region), vectors)
+        return model.decide(distance, far, threshold, len(vectors), spread(vectors))
 
-    def identify(self, item: Any, *, fpir: float | None = None, threshold: float | None = None) -> Identification:
+    def identify(
+        self, item: Any, *, fpir: float | None = None, threshold: float | None = None, region: Any = None
+    ) -> Identification:
         """Whose is this item, if anybody's?"""
         binding, index = self._snapshot()
-        probe = binding.model.embed_one(item)
+        probe = binding.model.embed_one(item, region)
         if not len(index):
             return Identification(None, None, None, None, [])
         numbers, candidates = zip(*index.candidates(probe, _CANDIDATES), strict=True)
@@ -113,12 +127,12 @@ class Gallery:
         identity = best.identity if best.distance <= threshold else None
         return Identification(identity, best.distance, threshold, fpir, [*candidates])
 
-    def search(self, items: Any, k: int = 10) -> Neighbors:
+    def search(self, items: Any, k: int = 10, *, region: Any = None) -> Neighbors:
         """The k nearest templates of each item, or all of them where there are fewer."""
         if k < 1:
             raise NearkinError(f"k is the number of results, so it must be 1 or more; got {k}.")
         binding, index = self._snapshot()
-        return index.search(binding.model.embed(items), k)
+        return index.search(binding.model.embed(items, region=region), k)
 
     def list(self, identity: str | None = None) -> builtins.list[Entry]:
         """Every enrolled identity in order, or just this one."""

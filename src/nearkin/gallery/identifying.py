@@ -16,6 +16,7 @@ from nearkin.metrics import Calibration
 from nearkin.metrics.calibration import DEFAULT_RATE, ROUNDING
 from nearkin.metrics.inputs import check_rate
 from nearkin.metrics.openset import fpir_cutoff, fpir_floor
+from nearkin.model import Model
 from nearkin.model.decision import required
 from nearkin.neighbors import Array
 
@@ -49,22 +50,25 @@ class Limits:
 
     def threshold(self, binding: Binding, index: Index, number: int, fpir: float | None) -> tuple[float, float | None]:
         """The largest distance at which to name identity `number`, and the fpir that this stands for."""
-        calibration = required(binding.model.calibration)
-        if fpir is None:
-            calibration.resolve(None)
+        model = binding.model
+        if model.calibration is not None or model.threshold is None:
+            calibration = required(model.calibration)
+            if fpir is None:
+                calibration.resolve(None)
         source, floor = best_source(binding, len(index))
         rate = _stated(fpir, floor, len(index))
-        lenient = _verify_threshold(calibration, index, number)
+        lenient = _verify_threshold(model, index, number)
         if rate is None:
             return lenient, None
         if source == "model":
-            return min(lenient, _verify_threshold(calibration, index, number, rate / len(index))), rate
-        growth = self._renew(binding, index, calibration, rate, mutual=source == "gallery")
+            (templates, spread), random = index.traits(number), calibration.random or calibration
+            return min(lenient, random.threshold(rate / len(index), templates=templates, spread=spread)), rate
+        growth = self._renew(binding, index, rate, mutual=source == "gallery")
         cutoff = fpir_cutoff(self._scores, rate / growth, mutual=source == "gallery")
         # Strictly below the cutoff, with room for the rounding of the scores' matrix product.
         return lenient + min(0.0, cutoff - 1e-5), rate
 
-    def _renew(self, binding: Binding, index: Index, calibration: Calibration, rate: float, *, mutual: bool) -> float:
+    def _renew(self, binding: Binding, index: Index, rate: float, *, mutual: bool) -> float:
         """Bring the scores up to date, or give the factor by which to tighten the rate for their age."""
 
         def serves(evidence: _Evidence | None) -> bool:
@@ -80,7 +84,7 @@ class Limits:
                 stored = self._store.get(_EVIDENCE)
             evidence = _Evidence(**json.loads(stored)) if stored else None
             if not serves(evidence):
-                evidence = _gather(binding, index, calibration, rate)
+                evidence = _gather(binding, index, rate)
                 # It is only a cache: a gallery that cannot be written still identifies.
                 with suppress(NearkinError), self._store.transaction(write=True):
                     self._store.put(_EVIDENCE, json.dumps(asdict(evidence)).encode())
@@ -94,17 +98,21 @@ def best_source(binding: Binding, identities: int) -> tuple[str, float]:
     """Which evidence states the lowest fpir for a gallery of this size, and that floor."""
     if len(binding.strangers):
         return "strangers", fpir_floor(len(binding.strangers), mutual=False)
-    calibration = required(binding.model.calibration)
+    calibration = binding.model.calibration
     # Rates among known identities say nothing about strangers.
-    from_model = identities * calibration.floor if calibration.split == "identity" else math.inf
+    from_model = (
+        identities * (calibration.random or calibration).floor
+        if calibration and calibration.split == "identity"
+        else math.inf
+    )
     from_gallery = fpir_floor(identities, mutual=True)
-    return ("model", from_model) if from_model <= from_gallery else ("gallery", from_gallery)
+    return ("model", from_model) if calibration and from_model <= from_gallery else ("gallery", from_gallery)
 
 
 def default_fpir(binding: Binding, identities: int) -> float | None:
     """What `identify` states when no rate is named."""
-    calibration = binding.model.calibration
-    if calibration is None or calibration.far is None or not identities:
+    model = binding.model
+    if (model.calibration.far if model.calibration else model.threshold) is None or not identities:
         return None
     return _stated(None, best_source(binding, identities)[1], identities)
 
@@ -135,17 +143,17 @@ def _stated(fpir: float | None, floor: float, identities: int) -> float | None:
     return fpir
 
 
-def _verify_threshold(calibration: Calibration, index: Index, number: int, far: float | None = None) -> float:
-    templates, spread = index.traits(number)
-    return calibration.threshold(far or calibration.far or calibration.floor, templates=templates, spread=spread)
+def _verify_threshold(model: Model, index: Index, number: int) -> float:
+    far = (model.calibration.far or model.calibration.floor) if model.calibration else None
+    return model.decide(0, far, None, *index.traits(number)).threshold
 
 
-def _gather(binding: Binding, index: Index, calibration: Calibration, rate: float) -> _Evidence:
+def _gather(binding: Binding, index: Index, rate: float) -> _Evidence:
     if len(binding.strangers):
         numbers, distances = index.nearest_identities(binding.strangers)
     else:
         numbers, distances = index.nearest_others(_sample(np.arange(len(index)), max(_SAMPLE, int(12 / rate))))
-    scores = distances - [_verify_threshold(calibration, index, number) for number in numbers]
+    scores = distances - [_verify_threshold(binding.model, index, number) for number in numbers]
     return _Evidence(np.sort(scores).tolist(), len(index), binding.revision, index.revision)
 
 

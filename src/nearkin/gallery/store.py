@@ -9,7 +9,7 @@ class Template(NamedTuple):
     identity: str
     name: str | None
     source: bytes | None
-    """The absolute path of the item's file, in the file system's own bytes."""
+    """The absolute path of the item's file, in the file system's own bytes; then a zero byte and its region, if any."""
     metadata: str
     """A JSON object."""
     vector: bytes

@@ -106,6 +106,20 @@ class Kind(ABC):
         """Prepared rows as vectors with nothing learned, to compare a model with."""
         return self.scale(rows).reshape(len(rows), -1)
 
+    def within(self, items: Any, region: Any) -> Any:
+        """`collect`, with each item cut to a region (x, y, width, height) unless that is None."""
+        if region is not None:
+            raise NearkinError(f"Only an image has a region, and this model is of the kind {self.name}. Leave it out.")
+        return self.collect(items)
+
+    def for_enrolment(self) -> "Kind":
+        """The same preparation, which may refuse more: a wrong template outlasts a wrong answer."""
+        return self
+
+    def variations(self) -> list["Kind"]:
+        """Preparations that change an item in ways that must not matter. Whitening learns to ignore them."""
+        return []
+
     def example_inputs(self) -> Array:
         """A batch to try an encoder on."""
         return np.random.default_rng(0).random((3, *self.shape), np.float32)
@@ -114,7 +128,7 @@ class Kind(ABC):
         return {"kind": self.name} | {name: value for name, value in asdict(self).items() if name not in self.files}
 
     def to_files(self) -> dict[str, bytes]:
-        return {file: getattr(self, name) for name, file in self.files.items()}
+        return {file: getattr(self, name) for name, file in self.files.items() if getattr(self, name)}
 
     def chunks(
         self, items: Any, order: Array | None = None, spread: Callable[..., Iterator[Any]] | None = None

@@ -6,13 +6,14 @@ from abc import abstractmethod
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from numbers import Integral
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from nearkin.data import Rows
+from nearkin.data import Region, Rows
 from nearkin.errors import ItemError, NearkinError
 from nearkin.kinds.base import Kind
 from nearkin.neighbors import Array, cores
@@ -20,13 +21,14 @@ from nearkin.neighbors import Array, cores
 # Pillow would also hand PostScript to Ghostscript, which no upload should reach.
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "PPM", "TIFF", "WEBP")
 _PHONE_FORMATS = ("AVIF", "HEIF")
-_THREADS_FROM_PIXELS = 50_000
 
 
 @dataclass
 class ImageKind(Kind):
     chunk: ClassVar[int] = 256
     baseline: ClassVar[str] = "Raw pixels"
+    threads_from_pixels: ClassVar[int] = 50_000
+    """Small images spend their time in Python, where threads only get in each other's way."""
     size: tuple[int, int]
     """Height and width at the encoder's input."""
 
@@ -44,6 +46,20 @@ class ImageKind(Kind):
     @abstractmethod
     def render(self, image: Image.Image) -> Array:
         """One upright image, grey or RGB, as a uint8 array of this kind's shape."""
+
+    def render_item(self, item: Any, image: Image.Image) -> Array:
+        """For a kind that may have to read the item again, in more detail."""
+        return self.render(image)
+
+    def within(self, items: Any, region: Any) -> Any:
+        if region is None:
+            return self.collect(items)
+        box = tuple(region) if isinstance(region, Iterable) else ()
+        if len(box) != 4 or not all(isinstance(each, Integral) for each in box) or min(box) < 0 or not min(box[2:]):
+            raise NearkinError(
+                f"A region is X,Y,W,H: the left and top edges, width and height in pixels; got {region!r}."
+            )
+        return [Region(item, tuple(map(int, box))) for item in self.collect(items)]
 
     def collect(self, items: Any) -> Any:
         if isinstance(items, np.ndarray) and items.dtype.kind not in "OU":
@@ -65,14 +81,13 @@ class ImageKind(Kind):
         def fill(position: int) -> int:
             try:
                 image = open_image(items[position], at_least=self.detail)
-                rows[position] = self.render(image)
+                rows[position] = self.render_item(items[position], image)
             except ItemError as error:
                 problems[position] = str(error)
                 return 0
             return image.width * image.height
 
-        # Small images spend their time in Python, where threads only get in each other's way.
-        if fill(0) < _THREADS_FROM_PIXELS or len(items) == 1:
+        if fill(0) < self.threads_from_pixels or len(items) == 1:
             list(map(fill, range(1, len(items))))
         else:
             with ThreadPoolExecutor(cores()) as pool:
@@ -87,6 +102,8 @@ class ColourKind(ImageKind):
     chunk: ClassVar[int] = 128
     leeway: ClassVar[float] = 1.0
     """How much the framing of two pictures of one identity differs, as a share of what is usual for photos."""
+    symmetric: ClassVar[bool] = False
+    """Whether a mirror image is of the same identity."""
     mean: tuple[float, ...] = (0.0, 0.0, 0.0)
     std: tuple[float, ...] = (255.0, 255.0, 255.0)
 
@@ -110,12 +127,17 @@ def open_image(item: Any, *, at_least: int) -> Image.Image:
 
     A large JPEG is decoded at a fraction of its size, with `at_least` pixels a side or more.
     """
+    if isinstance(item, Region):
+        image, (left, top, width, height) = open_image(item.whole, at_least=2**16), item.box
+        if left + width > image.width or top + height > image.height:
+            raise ItemError(f"the region reaches beyond its {image.width} by {image.height} pixels. Give X,Y,W,H.")
+        return image.crop((left, top, left + width, top + height))
     try:
         if _is_file(item):
-            with _open(item) as image:
-                image.draft(None, (at_least, at_least))
-                ImageOps.exif_transpose(image, in_place=True)
-                return _flatten(image)
+            with _open(item) as file:
+                file.draft(None, (at_least, at_least))
+                ImageOps.exif_transpose(file, in_place=True)
+                return _flatten(file)
         if isinstance(item, np.ndarray):
             return _flatten(Image.fromarray(_eight_bits(item)))
         if isinstance(item, Image.Image):

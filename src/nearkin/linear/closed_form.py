@@ -13,11 +13,17 @@ from nearkin.neighbors import Array
 _NEGLIGIBLE = 1e-10
 
 
+def class_means(X: Array, codes: Array, classes: int) -> Array:
+    """Zero for a class without rows."""
+    sums = np.zeros((classes, X.shape[1]))
+    np.add.at(sums, codes, X)
+    return sums / np.bincount(codes, minlength=classes).clip(min=1)[:, None]
+
+
 def residuals(X: Array, codes: Array) -> Array:
     """Each row less the mean of its class, for the classes of two rows or more."""
-    counts, sums = np.bincount(codes), np.zeros((codes.max() + 1, X.shape[1]))
-    np.add.at(sums, codes, X)
-    gaps = (X - (sums / counts[:, None])[codes])[counts[codes] > 1]
+    counts = np.bincount(codes)
+    gaps = (X - class_means(X, codes, len(counts))[codes])[counts[codes] > 1]
     return gaps * np.sqrt(len(gaps) / (len(X) - len(counts)))  # each class's mean took up one row
 
 

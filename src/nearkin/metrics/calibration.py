@@ -2,6 +2,7 @@
 
 import math
 from bisect import bisect_right
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple, Self
 
@@ -14,6 +15,8 @@ HIGHEST_DEFAULT_FAR = 0.1
 # With no false accept in n independent trials, 97.5% confidence bounds the rate by 3.7 / n.
 NO_EVENTS = 3.7
 MOST_SAMPLES = 8_000
+# One writer's forgeries pass or fail together, so however many there are, they count as a few trials.
+TRIALS_A_WRITER = 4
 ROUNDING = 1 + 1e-9
 
 
@@ -68,6 +71,9 @@ class Calibration:
     clear_of_impostors: float
     """A distance below that of every impostor seen."""
     threat: str = "random"
+    """Whom the rates speak of: other identities, or "skilled" forgers."""
+    random: "Calibration | None" = None
+    """Beside rates for skilled forgers, those for other identities."""
 
     @property
     def floor(self) -> float:
@@ -86,10 +92,19 @@ class Calibration:
         threshold = rule.base[row] + rule.alpha[row] * min(spread, rule.spread_cap)
         # Near-copies of one item are no better than that item, whatever their number.
         threshold = min(threshold, self.rules[0].base[row] + spread)
-        return OperatingPoint(threshold, far, rule.frr[row] if rule.frr else None)
+        point = OperatingPoint(threshold, far, rule.frr[row] if rule.frr else None)
+        if self.random is None:
+            return point
+        # Poor forgeries must not open the door to other writers.
+        return min(
+            point, self.random.operating_point(far, templates=templates, spread=spread), key=lambda each: each[0]
+        )
 
     def resolve(self, far: float | None) -> float:
         """The rate that applies: `far` if the evidence can state it, or the default."""
+        if far is not None and self.random:
+            check_forged_far(far, self.floor)
+            return far
         if far is not None:
             check_far(far, self.identities if self.split == "identity" else self.items, self.split)
             return far
@@ -109,12 +124,13 @@ class Calibration:
         return point | {name: getattr(self, name) for name in names}
 
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
+        return {name: value for name, value in asdict(self).items() if name != "random" or value}
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
         rules: Any = [Rule(**rule) for rule in stored["rules"]]
-        return cls(**{**stored, "rules": rules})
+        random: Any = stored.get("random") and cls.from_dict(stored["random"])
+        return cls(**{**stored, "rules": rules, "random": random})
 
     def __repr__(self) -> str:
         return f"Calibration({', '.join(f'{name}={value!r}' for name, value in self.summary().items())})"
@@ -124,6 +140,22 @@ def far_floor(units: int, split: str) -> float:
     """The least far that this many identities can state, or under another split this many items."""
     trials = units * (units - 1) / 2 if split == "identity" else units / 2
     return NO_EVENTS / trials if trials else math.inf
+
+
+def forged_floor(forgeries: Iterable[int]) -> float:
+    """The least far that these numbers of forgeries, one for each writer, can state."""
+    trials = sum(min(count, TRIALS_A_WRITER) for count in forgeries)
+    return NO_EVENTS / trials if trials else math.inf
+
+
+def check_forged_far(far: float, floor: float) -> None:
+    check_rate("far", far)
+    if far * ROUNDING < floor:
+        raise NearkinError(
+            f"The calibration's forgeries can state no false-accept rate below {min(floor, 1):.3g}. For far {far:g}, "
+            f"calibrate on {math.ceil(NO_EVENTS / TRIALS_A_WRITER / far / ROUNDING):,} writers that training never "
+            f"saw, with {TRIALS_A_WRITER} or more forgeries of each."
+        )
 
 
 def check_far(far: float, units: int, split: str) -> None:

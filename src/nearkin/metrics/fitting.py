@@ -63,11 +63,14 @@ def calibrate(vectors: Any, labels: Any, *, far: float | None = None, split: str
 
 
 def rates_for(far: float | None, units: int, split: str) -> tuple[float | None, Array]:
-    """The default rate, and the rates to tabulate from the floor up."""
-    floor = far_floor(units, split)
     if far is not None:
         check_far(far, units, split)
-    elif floor <= HIGHEST_DEFAULT_FAR:
+    return rates_from(far_floor(units, split), far)
+
+
+def rates_from(floor: float, far: float | None) -> tuple[float | None, Array]:
+    """The default rate, and the rates to tabulate from the floor up."""
+    if far is None and floor <= HIGHEST_DEFAULT_FAR:
         far = max(DEFAULT_RATE, floor)
     return far, np.unique([floor, *(rate for rate in [*_RATES, far or floor] if rate > floor * ROUNDING)])
 

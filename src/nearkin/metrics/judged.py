@@ -10,7 +10,7 @@ from nearkin.errors import NearkinError
 from nearkin.metrics.calibration import MOST_SAMPLES, Calibration, Rule, far_floor
 from nearkin.metrics.fitting import rates_for
 from nearkin.metrics.roc import Roc
-from nearkin.metrics.trials import THRESHOLDS, Curve, far_bound
+from nearkin.metrics.trials import bounded_curve
 from nearkin.neighbors import Array, slices
 
 _DRAWN_EACH = 10
@@ -95,12 +95,7 @@ def calibrate_judged(vectors: Array, judged: Judgements, far: float | None = Non
         )
     far, fars = rates_for(far, count, "judged")
     distances, genuine = pair_distances(vectors, impostors), np.sort(pair_distances(vectors, judged.alike))
-    # Each threshold lies just below an impostor, and the first below them all.
-    thresholds = np.quantile(distances, np.linspace(0, 0.97, THRESHOLDS) ** 2, method="lower") - 1e-5
-    accepted = np.zeros((count, THRESHOLDS + 1))
-    np.add.at(accepted, (units, np.searchsorted(thresholds, distances)[:, None]), 1)
-    rates = far_bound(accepted.cumsum(axis=1)[:, :-1], np.bincount(units.ravel()), fars[0], len(impostors))
-    curve = Curve(thresholds, *rates, None, fars[0], 0)
+    curve = bounded_curve(distances, units, np.ones(len(units)), fars[0], len(units))
     base = np.array([curve.threshold_for(rate) for rate in fars])
     frr = 1 - np.searchsorted(genuine, base, side="right") / len(genuine) if len(genuine) else None
     median = float(np.median(genuine)) if len(genuine) else None

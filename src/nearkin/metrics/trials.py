@@ -8,7 +8,7 @@ from nearkin.metrics.calibration import DEFAULT_RATE, NO_EVENTS, ROUNDING, far_f
 from nearkin.metrics.scoring import identity_distances, spread
 from nearkin.neighbors import Array, Points, slices
 
-THRESHOLDS = 1024
+_THRESHOLDS = 1024
 _CONFIDENCE = 0.975
 
 
@@ -88,12 +88,12 @@ class Trials:
         scores, same = score(np.linspace(0, len(self._codes) - 1, 100).astype(int))
         low = -alpha * self.spread_cap
         high = max(float(np.quantile(scores[~same], min(0.9, 0.25 + 3 * self._floor))), low + 1e-6)
-        step = (high - low) / (THRESHOLDS - 2)
+        step = (high - low) / (_THRESHOLDS - 2)
 
         def first_accepting(scores: Array) -> Array:
-            return np.minimum((scores - low) / step + 1, THRESHOLDS).astype(np.int32).clip(min=1)
+            return np.minimum((scores - low) / step + 1, _THRESHOLDS).astype(np.int32).clip(min=1)
 
-        accepted, genuine = np.zeros(self._units * THRESHOLDS), np.zeros(THRESHOLDS + 1)
+        accepted, genuine = np.zeros(self._units * _THRESHOLDS), np.zeros(_THRESHOLDS + 1)
         for rows in slices(len(self._codes), max(1, 1_000_000 // len(self._templates))):
             scores, same = score(rows)
             places = np.flatnonzero((scores <= high) & ~same)
@@ -101,7 +101,7 @@ class Trials:
             bins = first_accepting(scores.ravel()[places])
             weights = self._probe_weight[rows][probes] * self._enrolment_weight[enrolments]
             for units in (self._probe_unit[rows][probes], self._enrolment_unit[enrolments]):
-                np.add.at(accepted, units * THRESHOLDS + bins, weights)
+                np.add.at(accepted, units * _THRESHOLDS + bins, weights)
 
             probes, enrolments = np.nonzero(same)
             apart = self._enrolment_of[rows][probes] != enrolments
@@ -109,15 +109,26 @@ class Trials:
             weights = 1 / self._genuine_trials[self._owner[enrolments]]
             np.add.at(genuine, first_accepting(scores[probes, enrolments]), weights)
 
-        thresholds = low + step * np.arange(THRESHOLDS)
+        thresholds = low + step * np.arange(_THRESHOLDS)
         thresholds[0] -= step
         frr = (1 - np.cumsum(genuine)[:-1] / genuine.sum()).clip(0, 1) if genuine.any() else None
-        accepted = accepted.reshape(self._units, THRESHOLDS).cumsum(axis=1)
-        far, bound = far_bound(accepted, self._unit_weight, self._floor, self._impostor_trials)
+        accepted = accepted.reshape(self._units, _THRESHOLDS).cumsum(axis=1)
+        far, bound = _far_bound(accepted, self._unit_weight, self._floor, self._impostor_trials)
         return Curve(thresholds, far, bound, frr, self._floor, self._spotless_up_to)
 
 
-def far_bound(
+def bounded_curve(scores: Array, units: Array, weights: Array, floor: float, most_trials: int) -> Curve:
+    """From impostor trials: their scores, the units (trials, sides) that they count for, and their weights."""
+    # Each threshold lies just below an impostor, and the first below them all.
+    thresholds = np.quantile(scores, np.linspace(0, 0.97, _THRESHOLDS) ** 2, method="lower") - 1e-5
+    accepted = np.zeros((units.max() + 1, _THRESHOLDS + 1))
+    np.add.at(accepted, (units, np.searchsorted(thresholds, scores)[:, None]), weights[:, None])
+    accepted = accepted.cumsum(axis=1)
+    far, bound = _far_bound(accepted[:, :-1], accepted[:, -1], floor, most_trials, sides=units.shape[1])
+    return Curve(thresholds, far, bound, None, floor, 0)
+
+
+def _far_bound(
     accepted: Array, weights: Array, floor: float, most_trials: int, *, sides: int = 2
 ) -> tuple[Array, Array]:
     """far and its upper confidence bound, from the weight of each unit's accepted trials (units, thresholds).

@@ -2,10 +2,9 @@
 
 import logging
 from dataclasses import dataclass, replace
-from typing import Self
 
 from nearkin.errors import NearkinError
-from nearkin.metrics.calibration import Calibration, OperatingPoint
+from nearkin.metrics.calibration import Calibration
 
 log = logging.getLogger(__name__)
 
@@ -22,30 +21,10 @@ class Decision:
     frr: float | None
     """The share of genuine probes that this threshold rejected in calibration."""
     threat: str | None
-    """Which impostors `far` speaks of: "random" means other identities, who are not trying to pass."""
+    """Whom `far` speaks of: other identities, who are not trying to pass ("random"), or "skilled" forgers."""
 
     def __bool__(self) -> bool:
         return self.accepted
-
-    @classmethod
-    def make(
-        cls,
-        distance: float,
-        calibration: Calibration | None,
-        far: float | None,
-        threshold: float | None,
-        templates: int = 1,
-        spread: float = 0.0,
-    ) -> Self:
-        if threshold is not None:
-            point, threat = OperatingPoint.given(threshold, far), None
-        else:
-            calibration = required(calibration)
-            point, threat = (
-                calibration.operating_point(far, templates=templates, spread=spread),
-                calibration.threat,
-            )
-        return cls(distance <= point.threshold, distance, *point, threat)
 
 
 def required(calibration: Calibration | None) -> Calibration:
@@ -59,6 +38,8 @@ def required(calibration: Calibration | None) -> Calibration:
 
 def succeed(old: Calibration | None, new: Calibration) -> Calibration:
     """`new`, with the stricter default rate of `old` as far as it can state that."""
+    if old and old.threat == "skilled" != new.threat:
+        log.warning("This data has no forgeries, so far no longer covers skilled forgers, only other identities.")
     if old and old.far and new.far and old.far < new.far:
         new = replace(new, far=max(old.far, new.floor))
         if new.floor > old.far:

@@ -2,6 +2,7 @@
 
 import json
 import os
+from numbers import Real
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ class Description(NamedTuple):
     license: str | None = None
     output: str | None = None
     pooling: str | None = None
+    threshold: float | None = None
 
 
 def import_onnx(onnx: str | os.PathLike[str] | bytes, spec: Spec, out: str | os.PathLike[str]) -> Model:
@@ -32,7 +34,7 @@ def import_onnx(onnx: str | os.PathLike[str] | bytes, spec: Spec, out: str | os.
 
 
 def from_onnx(onnx: bytes, described: Description) -> Model:
-    kind, license, output, pooling = described
+    kind, license, output, pooling, _ = described
     example = kind.example_inputs()[:1]
     found = Encoder(onnx)(example)
     if output or pooling:
@@ -45,7 +47,7 @@ def from_onnx(onnx: bytes, described: Description) -> Model:
             f"The encoder gives {list(found.shape)}, which is not one vector for each item. "
             'In the spec, "output" names the output to take, and "pooling" (mean, cls, max or last) pools its tokens.'
         )
-    return Model(kind, found.size, onnx, license=license)
+    return Model(kind, found.size, onnx, license=license, threshold=described.threshold)
 
 
 def read_spec(spec: Spec) -> Description:
@@ -61,7 +63,10 @@ def read_spec(spec: Spec) -> Description:
             with file_errors(f"read the spec's {name}, {path}"):
                 options[name] = path.read_bytes()
     others = [options.pop(name, None) for name in Description._fields[1:]]
-    return Description(kinds.from_spec(options), *others)
+    described = Description(kinds.from_spec(options), *others)
+    if described.threshold is not None and not (isinstance(described.threshold, Real) and 0 < described.threshold < 2):
+        raise NearkinError(f"The spec's threshold is a distance between unit vectors, from 0 to 2; got {others[-1]!r}.")
+    return described
 
 
 def _with_weights(path: Path) -> bytes:

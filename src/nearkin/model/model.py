@@ -18,11 +18,12 @@ from nearkin.data import Dataset, Skipped, read
 from nearkin.encoder import Encoder
 from nearkin.errors import ItemError, NearkinError
 from nearkin.kinds import Kind, Prepared
-from nearkin.metrics import Calibration
+from nearkin.metrics import Calibration, OperatingPoint
 from nearkin.metrics.judged import calibrate_judged
 from nearkin.metrics.scoring import identity_distance
+from nearkin.metrics.skilled import Forged
 from nearkin.model import folder, head
-from nearkin.model.decision import Decision, succeed
+from nearkin.model.decision import Decision, required, succeed
 from nearkin.model.head import Head
 from nearkin.model.seen import digests, marks, name_digests
 from nearkin.neighbors import Array, unit
@@ -39,6 +40,25 @@ class Embedded(NamedTuple):
     vectors: Array
     digests: Array
     skipped: list[Skipped]
+    forgeries: "Embedded | None" = None
+
+    def take(self, kept: Array) -> "Embedded":
+        return self._replace(dataset=self.dataset.take(kept), vectors=self.vectors[kept], digests=self.digests[kept])
+
+    def parted(self) -> "Embedded":
+        """Of a mixed data set: the genuine items, with the forgeries beside them."""
+        forged = self.dataset.forged
+        if forged is None:
+            return self
+        plain = self._replace(dataset=replace(self.dataset, forged=None))
+        genuine, forgeries = (plain.take(np.flatnonzero(side)) for side in (~forged, forged))
+        is_forged = not set(genuine.dataset.labels).isdisjoint(forgeries.dataset.labels)
+        return genuine._replace(forgeries=forgeries if is_forged else None)
+
+    @property
+    def forged(self) -> Forged | None:
+        forgeries = self.forgeries
+        return forgeries and Forged(self.vectors, self.dataset.labels, forgeries.vectors, forgeries.dataset.labels)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -57,34 +77,36 @@ class Model:
     seen: Array | None = None
     """The `marks` of the items that it was fitted on, and under a sample split the digests of their names."""
     head: Head = ()
+    threshold: float | None = None
+    """Its publisher's, which states no rate. It applies until there is a calibration."""
 
     @classmethod
     def for_vectors(cls, dim: int) -> Self:
         """A model for vectors that were made elsewhere. It only scales them to unit length."""
         return cls(kinds.from_spec({"kind": "vector", "dim": dim}), int(dim))
 
-    def embed(self, items: Any) -> Array:
-        """A float32 array (n, dim). One unusable item is an error."""
+    def embed(self, items: Any, *, region: Any = None) -> Array:
+        """A float32 array (n, dim). One unusable item is an error. `region` cuts each image to (x, y, w, h) first."""
         if isinstance(items, list | tuple) and not items:
             return np.empty((0, self.dim), np.float32)
-        return np.concatenate([part.rows for part, _ in self.stream(self.kind.collect(items), strict=True)])
+        return np.concatenate([part.rows for part, _ in self.stream(self.kind.within(items, region), strict=True)])
 
-    def stream(self, items: Any, *, strict: bool) -> Iterator[tuple[Prepared, Array]]:
+    def stream(self, items: Any, *, strict: bool, enrolling: bool = False) -> Iterator[tuple[Prepared, Array]]:
         """A collection's vectors piece by piece, each with the prepared rows that they came from."""
-        for part in self.kind.chunks(items):
+        for part in (self.kind.for_enrolment() if enrolling else self.kind).chunks(items):
             rows = part.all_or_error() if strict else part.rows
             yield replace(part, rows=self.encode(rows, part.kept)), rows
 
-    def embed_one(self, item: Any) -> Array:
-        vectors = self.embed(item)
+    def embed_one(self, item: Any, region: Any = None) -> Array:
+        vectors = self.embed(item, region=region)
         if len(vectors) != 1:
             raise NearkinError(f"Give one item here, not {len(vectors)}.")
         return vectors[0]
 
-    def embed_dataset(self, dataset: Dataset, *, strict: bool = False) -> Embedded:
+    def embed_dataset(self, dataset: Dataset, *, strict: bool = False, enrolling: bool = False) -> Embedded:
         """Unless `strict`, this goes on past a few unusable items and lists them."""
         dataset, parts, hashes = replace(dataset, items=self.kind.collect(dataset.items)), [], []
-        for part, rows in self.stream(dataset.items, strict=strict):
+        for part, rows in self.stream(dataset.items, strict=strict, enrolling=enrolling):
             parts.append(part)
             hashes.append(digests(rows))
         whole = Prepared.join(parts).most_or_error()
@@ -96,7 +118,7 @@ class Model:
         """Which of these items the model was fitted on. By "identity", also the others of an identity that it knows."""
         seen, codes = (
             np.isin(marks(self.kind, embedded.digests, embedded.dataset.labels), self._seen),
-            embedded.dataset.codes,
+            embedded.dataset.owners,
         )
         return seen | (2 * np.bincount(codes, seen) >= np.bincount(codes))[codes] if split == "identity" else seen
 
@@ -123,12 +145,34 @@ class Model:
         if not layers:
             return self
         first = layers[0]._replace(before="unit") if self.unit_length else layers[0]
-        return replace(self, head=(*self.head, first, *layers[1:]), dim=len(layers[-1].bias), calibration=None)
+        return replace(
+            self, head=(*self.head, first, *layers[1:]), dim=len(layers[-1].bias), calibration=None, threshold=None
+        )
 
-    def compare(self, a: Any, b: Any, *, far: float | None = None, threshold: float | None = None) -> Decision:
+    def compare(
+        self, a: Any, b: Any, *, far: float | None = None, threshold: float | None = None, region: Any = None
+    ) -> Decision:
         """Do two items share an identity?"""
-        distance = identity_distance(self.embed_one(a), self.embed_one(b)[None])
-        return Decision.make(distance, self.calibration, far, threshold)
+        distance = identity_distance(self.embed_one(a, region), self.embed_one(b, region)[None])
+        return self.decide(distance, far, threshold)
+
+    def decide(
+        self, distance: float, far: float | None, threshold: float | None, templates: int = 1, spread: float = 0.0
+    ) -> Decision:
+        """About an identity with this many templates, this far apart."""
+        if threshold is None and self.calibration is None and self.threshold is not None:
+            if far is not None:
+                raise NearkinError(
+                    "This model has only its publisher's threshold, whose false-accept rate is not known. "
+                    "Run `nearkin calibrate` first; one item of each identity is enough."
+                )
+            threshold = self.threshold
+        if threshold is not None:
+            point, threat = OperatingPoint.given(threshold, far), None
+        else:
+            calibration = required(self.calibration)
+            point, threat = calibration.operating_point(far, templates=templates, spread=spread), calibration.threat
+        return Decision(distance <= point.threshold, distance, *point, threat)
 
     def calibrate(self, data: Any, *, far: float | None = None, split: str | None = None) -> Self:
         """A new model with thresholds for this data.
@@ -140,7 +184,9 @@ class Model:
 
     def calibrated_on(self, embedded: Embedded, far: float | None, split: str) -> Self:
         dataset, vectors, *_ = embedded
-        if dataset.judgements is None:
+        if forged := embedded.forged:
+            calibration = forged.calibrate(far, split)
+        elif dataset.judgements is None:
             calibration = metrics.calibrate(vectors, dataset.codes, far=far, split=split)
         else:
             calibration = calibrate_judged(vectors, dataset.judgements, far)
@@ -148,7 +194,7 @@ class Model:
 
     def unseen(self, data: Any, split: str | None) -> tuple[Embedded, str]:
         """Embed data without what the model was fitted on, where its errors would look too rare. With the split."""
-        dataset, vectors, hashes, skipped = embedded = self.embed_dataset(read(data))
+        dataset, *_ = embedded = self.embed_dataset(read(data).mixed())
         if split is None:
             known = np.isin(name_digests(set(dataset.labels)), self._seen)
             split = "sample" if known.mean() > 0.5 else "identity"
@@ -161,8 +207,7 @@ class Model:
                 f"{seen.sum():,}",
                 dataset.describe(int(seen.argmax())),
             )
-        kept = np.flatnonzero(~seen)
-        return Embedded(dataset.take(kept), vectors[kept], hashes[kept], skipped), split
+        return embedded.take(np.flatnonzero(~seen)).parted(), split
 
     def info(self) -> dict[str, Any]:
         """The card, with the calibration in short."""
@@ -205,9 +250,10 @@ class Model:
             card = json.loads(files[folder.CARD])
             if card["format"] > FORMAT:
                 raise NearkinError(f"{origin} has model format {card['format']}, from a newer nearkin. Upgrade.")
-            own = {name: files[file] for name, file in kinds.kind_class(card["kind"]).files.items()}
+            own = {name: files.get(file) for name, file in kinds.kind_class(card["kind"]).files.items()}
             model = cls(
                 kind=kinds.from_spec({"kind": card["kind"], **card["preparation"], **own}),
+                threshold=card.get("threshold"),
                 head=head.from_bytes(files.get(folder.HEAD, b"")),
                 encoder=files.get(folder.ENCODER),
                 projection=array(folder.PROJECTION),
@@ -227,7 +273,7 @@ class Model:
 
     def _card(self) -> dict[str, Any]:
         preparation = self.kind.spec()
-        names = ("dim", "unit_length", "fingerprint", "license", "training")
+        names = ("dim", "unit_length", "fingerprint", "license", "threshold", "training")
         head = {"format": FORMAT, "kind": preparation.pop("kind"), "preparation": preparation}
         return head | {name: getattr(self, name) for name in names}
 

@@ -13,10 +13,12 @@ from nearkin.model import Model
 from nearkin.model.folder import CARD
 from nearkin.model.head import Layer
 from nearkin.pretrained.hub import Repository
-from nearkin.pretrained.presets import PRESETS, is_preset, load
+from nearkin.pretrained.presets import PRESETS, SIGNATURE, is_preset, load
 
 if TYPE_CHECKING:
     from nearkin.pretrained.deep.network import Pretrained
+
+DEFAULT_BASES = {"photo": "photo", "signature": SIGNATURE, "text": "text"}
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ class Base:
         return (Layer(np.eye(self.dim, self.model.dim, dtype=np.float32), np.zeros(self.dim, np.float32)),)
 
 
-def open_base(base: Model | str | os.PathLike[str]) -> Base:
+def open_base(base: Model | str | os.PathLike[str], kind: str | None = None) -> Base:
     """An earlier model, a preset, or a timm or Hugging Face encoder by its name or in a folder."""
     if isinstance(base, Model) or Path(base, CARD).is_file():
         return _frozen(load(base))
@@ -55,11 +57,11 @@ def open_base(base: Model | str | os.PathLike[str]) -> Base:
         return _frozen(load(name), name) if is_preset(name) else _as_onnx(Repository.named(source), error)
     repository = Repository.named(source)
     try:
-        network = load_network(repository)
+        network = load_network(repository, for_signatures=kind == "signature")
     except NoWeightsError as error:
         return _as_onnx(repository, error)
     began, model = time.monotonic(), network.to_model(stages=True)
-    return Base(str(repository), model, network.dim, network, time.monotonic() - began)
+    return Base(str(repository), model, network.dim, network if network.tuned_share else None, time.monotonic() - began)
 
 
 def _frozen(model: Model, name: str | None = None) -> Base:

@@ -1,5 +1,6 @@
 """A publisher's files, on the Hugging Face hub or in a folder. Nothing in them is ever run."""
 
+import hashlib
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -53,6 +54,14 @@ class Repository:
         card = self.folder / "README.md"
         stated = (hub.metadata_load(card) or {}).get("license") if card.is_file() else None
         return stated and str(stated)
+
+
+def checked_file(repository: str, name: str, sha256: str) -> bytes:
+    with _downloading(f"{name} of {repository}"):
+        content = Path(hub.hf_hub_download(repository, name)).read_bytes()
+    if hashlib.sha256(content).hexdigest() != sha256:
+        raise NearkinError(f"{name} of {repository} is not the file that nearkin expects, so it was not used.")
+    return content
 
 
 def _in_timm(name: str) -> str:

@@ -15,6 +15,18 @@ log = logging.getLogger(__name__)
 
 PHOTO = "facebook/dinov2-small@ed25f3a31f01632728cabb09d1542f84ab7b0056"
 TEXT = "sentence-transformers/all-MiniLM-L6-v2@1110a243fdf4706b3f48f1d95db1a4f5529b4d41"
+SIGNATURE = "timm/resnet18.a1_in1k@491b427b45c94c7fb0e78b5474cc919aff584bbf"
+_YUNET = (
+    "opencv/face_detection_yunet",
+    "face_detection_yunet_2023mar.onnx",
+    "8f2383e4dd3cfbb4553ea8718107fc0423210dc964f9f4280604804ed2552fa4",
+)
+_SFACE = (
+    "opencv/face_recognition_sface",
+    "face_recognition_sface_2021dec.onnx",
+    "0ba9fbfa01b5270c96627c4ef784da859931e02f04419c829e83484087c34e79",
+)
+_SFACE_THRESHOLD = 1.128
 _TEXT_AS_ONNX = "Xenova/all-MiniLM-L6-v2@751bff37182d3f1213fa05d7196b954e230abad9"
 
 
@@ -46,7 +58,23 @@ def _text() -> Model:
     return from_published_onnx(Repository.named(_TEXT_AS_ONNX), max_tokens=256)
 
 
-PRESETS = {"photo": Preset(_photo, 1, PHOTO), "text": Preset(_text, 1, TEXT)}
+def _face() -> Model:
+    from nearkin.kinds.face import USUAL_LANDMARKS, Face
+    from nearkin.model.importing import Description, from_onnx
+    from nearkin.pretrained.hub import checked_file
+
+    # Its publisher's threshold is for vectors without the mirror image.
+    kind = Face((112, 112), (0,), (1,), USUAL_LANDMARKS, face_detector(), mirror=False)
+    return from_onnx(checked_file(*_SFACE), Description(kind, "Apache-2.0", threshold=_SFACE_THRESHOLD))
+
+
+def face_detector() -> bytes:
+    from nearkin.pretrained.hub import checked_file
+
+    return checked_file(*_YUNET)
+
+
+PRESETS = {"face": Preset(_face, 1), "photo": Preset(_photo, 1, PHOTO), "text": Preset(_text, 1, TEXT)}
 
 
 def is_preset(model: object) -> bool:

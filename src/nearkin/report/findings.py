@@ -1,6 +1,6 @@
 """Everything that the report says, worked out."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields, replace
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from nearkin.kinds.table import Table
 from nearkin.metrics import Evaluation
 from nearkin.metrics.inputs import encode
 from nearkin.metrics.judged import JudgedEvaluation, evaluate_judged
+from nearkin.metrics.skilled import Rates
 from nearkin.model import Model
 from nearkin.model.model import Embedded
 from nearkin.neighbors import Array, unit
@@ -39,6 +40,9 @@ class _AtThreshold:
 @dataclass(frozen=True)
 class ModelEvaluation(_AtThreshold, Evaluation):
     """A model on items with identities."""
+
+    by_threat: list[Rates] = field(default_factory=list)
+    """Where the data has forgeries: the rates against them and against other writers, for 1 and 5 references."""
 
 
 @dataclass(frozen=True)
@@ -76,7 +80,7 @@ def measure(model: Model, tested: Embedded, gallery: Embedded | None = None) -> 
     calibration, roc = model.calibration, evaluation.roc
     threshold, far, _ = calibration.operating_point() if calibration and calibration.far else (None,) * 3
     sets = [tested] if gallery is None else [tested, gallery]
-    return (ModelEvaluation if isinstance(evaluation, Evaluation) else JudgedModelEvaluation)(
+    measured = (ModelEvaluation if isinstance(evaluation, Evaluation) else JudgedModelEvaluation)(
         **{each.name: getattr(evaluation, each.name) for each in fields(evaluation)},
         threshold=threshold,
         far=far,
@@ -85,6 +89,9 @@ def measure(model: Model, tested: Embedded, gallery: Embedded | None = None) -> 
         overlap=int(model.has_seen(tested).sum()),
         skipped=[item for each in sets for item in each.skipped],
     )
+    if isinstance(measured, ModelEvaluation) and (forged := tested.forged):
+        return replace(measured, by_threat=[*forged.rates(1, calibration), *forged.rates(5, calibration)])
+    return measured
 
 
 def examine(

@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 
 _SHRINKAGES = (0.7, 0.2, 0.03)
 _LONGEST, _SHORTEST, _SHORT_WHEN_JUDGED = 512, 16, 64
+_LONGEST_WITH_FORGERIES = 256
 _HEAD_INPUTS, _HEAD_SHRINKAGE = 256, 0.2
 _LEAST_HEAD_SECONDS, _LEAST_TUNING_SECONDS = 8, 20
 
@@ -78,11 +79,13 @@ def _whitened(
     name: str, task: Task, features: Features, recipe: Recipe, own_dim: int, details: dict[str, object]
 ) -> Iterator[Candidate]:
     """Known identities are best told apart along the few axes that part them; new ones need the others too."""
-    longest = recipe.dim or min(own_dim, _LONGEST)
+    longest = recipe.dim or min(own_dim, _LONGEST_WITH_FORGERIES if features.has_forgeries else _LONGEST)
     short = _SHORT_WHEN_JUDGED if task.is_judged else max(task.fit.dataset.identities - 1, _SHORTEST)
     if longest > features.model.dim:
         return
-    few_will_do = (task.is_judged or task.split == "sample") and not recipe.dim and short < longest
+    few_will_do = (
+        (task.is_judged or task.split == "sample") and not (recipe.dim or features.has_forgeries) and short < longest
+    )
     for shrinkage in _SHRINKAGES:
         layer = features.whitening(shrinkage, longest)
         if not layer.weights.any():

@@ -11,16 +11,20 @@ from nearkin import kinds
 from nearkin.data import Dataset, Rows, take
 from nearkin.data.labelled_tables import are_paths
 from nearkin.data.splits import FEWEST_IDENTITIES
-from nearkin.errors import NearkinError
+from nearkin.errors import NearkinError, file_errors
 from nearkin.kinds import Kind
 from nearkin.kinds.drawing import Drawing, is_drawing
+from nearkin.kinds.face import USUAL_LANDMARKS, Face
 from nearkin.kinds.table import Table
 from nearkin.kinds.vector import Vector
 from nearkin.metrics.inputs import as_vectors
+from nearkin.pretrained.presets import face_detector
 
 log = logging.getLogger(__name__)
 
 _ENOUGH_IDENTITIES = 20
+# A network that learns from few people needs the whole head, not only the middle of the face.
+_FACE_SIZE, _FACE_ZOOM = (56, 48), 0.32
 
 
 def possible_split(dataset: Dataset, split: str) -> str:
@@ -59,19 +63,42 @@ def kind_name(name: str | None, dataset: Dataset) -> str:
     some = _some(items)
     if 2 * sum(map(_is_text, some)) > len(some):
         name = "text"
+    elif dataset.forged is not None and 2 * sum(map(is_drawing, some)) > len(some):
+        name = "signature"
     else:
         name = "drawing" if 2 * sum(map(is_drawing, some)) > len(some) else "photo"
     log.info("The items look like the kind %s. --kind names another.", name)
     return name
 
 
-def fitted_kind(name: str, dataset: Dataset) -> Kind:
+def fitted_kind(name: str, dataset: Dataset, detector: str | os.PathLike[str] | None) -> Kind:
     """A kind that starts from scratch, with what its preparation learns from the training items."""
     if name == "vector":
         return Vector(as_vectors(dataset.items).shape[1])
     if name == "table":
         return Table.fitted(dataset.items, dataset.codes)
-    return Drawing.fitted(_some(Drawing().collect(dataset.items)))
+    some = _some(Drawing().collect(dataset.items))
+    return _face(some, detector) if name == "face" else Drawing.fitted(some)
+
+
+def _face(some: Any, detector: str | os.PathLike[str] | None) -> Face:
+    if detector is not None:
+        with file_errors(f"read the detector {detector}"):
+            onnx = Path(detector).read_bytes()
+    else:
+        try:
+            onnx = face_detector()
+        except NearkinError as error:
+            kind = Face.for_crops(some, _FACE_SIZE)
+            if kind is None:
+                raise NearkinError(f"{error} --detector names a YuNet file of your own.") from error
+            log.warning(
+                "The face detector cannot be downloaded. These photos are cut to the face already, so the model "
+                "will take only photos that are cut like them. --detector names a YuNet file."
+            )
+            return kind
+    landmarks = (np.array(USUAL_LANDMARKS) - (56, 60)) * _FACE_ZOOM + np.divide(_FACE_SIZE[::-1], 2)
+    return Face(_FACE_SIZE, landmarks=landmarks.tolist(), detector=onnx)
 
 
 def _some(items: Any) -> Any:

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from nearkin.kinds.vector import Vector
-from nearkin.linear.closed_form import Whitener, residuals
+from nearkin.linear.closed_form import Whitener, class_means, residuals
+from nearkin.metrics.inputs import encode
 from nearkin.model import Model
 from nearkin.model.head import Head, Layer
 from nearkin.neighbors import Array
@@ -15,6 +16,7 @@ from nearkin.training.task import Candidate, Part
 
 _WIDEST = 1024
 _MOST_ROWS = 20_000
+_STRESS_ON_FORGERS, _WORTH_OF_OTHER_WRITERS = 0.2, 50
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,8 @@ class Features:
     vectors: Array
     """One row for each item that was loaded."""
     fit: Part
+    variations: tuple[Array, Array] | None = None
+    """Positions in `fit`, and the vectors of those items in other guises."""
 
     def candidate(self, name: str, layers: Head, details: dict[str, Any] | None = None) -> Candidate:
         """The model with these layers on top."""
@@ -33,11 +37,18 @@ class Features:
     def of(self, part: Part) -> Array:
         return self.vectors[part.places]
 
+    @property
+    def has_forgeries(self) -> bool:
+        forged = self.fit.dataset.forged
+        return forged is not None and bool(forged.any())
+
     def whitening(self, shrinkage: float, dim: int) -> Layer:
-        """Makes what is alike as round as `shrinkage` allows. The axes that part the items most come first."""
+        """Makes what is alike as round as `shrinkage` allows. The axes that part the others most come first."""
         centre, basis, whitener = self._reduced
         weights = np.zeros((dim, len(centre)), np.float32)
-        axes = whitener.solve(shrinkage, dim)[1]
+        ratios, axes = whitener.solve(shrinkage, dim)
+        if self.has_forgeries:
+            axes = axes * np.maximum(ratios, 0)[:, None] ** _STRESS_ON_FORGERS
         weights[: len(axes)] = axes @ basis
         return Layer(weights, -weights @ centre)
 
@@ -46,6 +57,9 @@ class Features:
         from sklearn.utils.extmath import randomized_svd
 
         dataset, vectors = self.fit.dataset, self.of(self.fit)
+        if self.variations is not None and dataset.judgements is None:
+            dataset = dataset.take(np.concatenate([np.arange(len(dataset)), self.variations[0]]))
+            vectors = np.concatenate([vectors, self.variations[1]])
         centre, spread = vectors.mean(axis=0), vectors.std(axis=0)
         # Some encoders have dead outputs, whose rounding noise must not be scaled up like the others.
         scale = np.maximum(spread, 0.1 * spread.mean() + 1e-12)
@@ -54,11 +68,21 @@ class Features:
             some = vectors[:: 1 + len(vectors) // _MOST_ROWS]
             axes = randomized_svd(some, min(_WIDEST, len(some)), n_iter=1, random_state=0)[2]
             vectors, basis = vectors @ axes.T, axes / scale
-        if dataset.judgements is None:
-            alike = residuals(vectors, dataset.codes)
-        else:
+        unlike = vectors
+        if dataset.judgements is not None:
             alike = np.subtract(*vectors[dataset.judgements.alike.T]) / np.sqrt(2)
-        return centre, basis, Whitener(alike.astype(np.float64), vectors.astype(np.float64))
+            if self.variations is not None:
+                positions, varied = self.variations
+                alike = np.concatenate([alike, ((varied - centre) @ basis.T - vectors[positions]) / np.sqrt(2)])
+        elif dataset.forged is not None and self.has_forgeries:
+            forged, owners = dataset.forged, dataset.owners
+            alike = residuals(vectors[~forged], encode(owners[~forged]))
+            gaps = vectors[forged] - class_means(vectors[~forged], owners[~forged], owners.max() + 1)[owners[forged]]
+            # Where forgeries are few, the differences between writers fill in the other axes.
+            unlike = np.concatenate([gaps, vectors * np.sqrt(_WORTH_OF_OTHER_WRITERS / len(vectors))])
+        else:
+            alike = residuals(vectors, dataset.codes)
+        return centre, basis, Whitener(alike.astype(np.float64), unlike.astype(np.float64))
 
 
 def first_outputs(layer: Layer, dim: int) -> Layer:

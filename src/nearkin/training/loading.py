@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from nearkin.training.settings import Budget
 log = logging.getLogger(__name__)
 
 _SHARE_OF_BUDGET, _SHARE_WITH_A_BASE = 0.4, 0.75
+_SHARE_WITH_VARIATIONS = 0.85
 _FEWEST_ITEMS, _FEWEST_WITH_A_BASE = 2_000, 250
 _ITEMS_A_VISIT, _VISIT_WITH_A_BASE = 20, 8
 _MOST_BYTES = 3 * 2**30
@@ -33,12 +35,25 @@ def load(kind: Kind, dataset: Dataset, budget: Budget, meanwhile: Callable[[], o
 
 def load_and_embed(model: Model, dataset: Dataset, budget: Budget) -> tuple[Prepared, Array]:
     """As `load`, with the vectors. Making them takes most of the time, and little is needed after it."""
+    share = _SHARE_OF_BUDGET if model.kind.variations() else _SHARE_WITH_A_BASE
     chunks = model.kind.chunks(dataset.items, _order(dataset, _VISIT_WITH_A_BASE))
     parts, vectors = [], []
-    for part in _in_time(chunks, len(dataset), budget, _SHARE_WITH_A_BASE, _FEWEST_WITH_A_BASE):
+    for part in _in_time(chunks, len(dataset), budget, share, _FEWEST_WITH_A_BASE):
         parts.append(part)
         vectors.append(model.encode(part.rows, part.kept))
     return Prepared.join(parts).most_or_error(), np.concatenate(vectors)
+
+
+def embed_variations(model: Model, dataset: Dataset, budget: Budget) -> tuple[Array, Array]:
+    """The vectors of as many variations of these items as there is time for, after their positions."""
+    positions, vectors = [np.empty(0, int)], [np.empty((0, model.dim), np.float32)]
+    order = np.random.default_rng(0).permutation(len(dataset))
+    for part in chain.from_iterable(kind.chunks(dataset.items, order) for kind in model.kind.variations()):
+        positions.append(part.kept)
+        vectors.append(model.encode(part.rows))
+        if budget.left(_SHARE_WITH_VARIATIONS) < 0:
+            break
+    return np.concatenate(positions), np.concatenate(vectors)
 
 
 def _order(dataset: Dataset, items_a_visit: int) -> Array:
@@ -47,7 +62,7 @@ def _order(dataset: Dataset, items_a_visit: int) -> Array:
     if dataset.judgements is not None:
         drawn = rng.permutation(dataset.judgements.table).ravel()
         return np.array([*dict.fromkeys([*drawn[drawn >= 0].tolist(), *range(len(dataset))])])
-    return np.lexsort((rng.permutation(codes.max() + 1)[codes], places(codes, rng) // items_a_visit))
+    return np.lexsort((rng.permutation(codes.max() + 1)[dataset.owners], places(codes, rng) // items_a_visit))
 
 
 def _in_time(chunks: Iterator[Prepared], total: int, budget: Budget, share: float, fewest: int) -> Iterator[Prepared]:

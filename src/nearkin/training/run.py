@@ -15,7 +15,7 @@ from nearkin.data.splits import hold_out, some_identities
 from nearkin.errors import NearkinError, require_extra
 from nearkin.files import beside
 from nearkin.kinds import Kind, Prepared
-from nearkin.metrics.calibration import check_far, far_floor
+from nearkin.metrics.calibration import check_far, check_forged_far, far_floor, forged_floor
 from nearkin.metrics.fitting import check_split
 from nearkin.metrics.judged import judged_units
 from nearkin.model import Model
@@ -23,13 +23,12 @@ from nearkin.model.folder import check_destination
 from nearkin.model.model import Embedded
 from nearkin.model.seen import digests
 from nearkin.neighbors import Array
-from nearkin.pretrained import PRESETS
-from nearkin.pretrained.bases import Base, open_base
+from nearkin.pretrained.bases import DEFAULT_BASES, Base, open_base
 from nearkin.training.adapting import Start
 from nearkin.training.choosing import fitted_kind, kind_name, possible_split
 from nearkin.training.features import Features
 from nearkin.training.ladder import climb, needs_network, warm_up
-from nearkin.training.loading import load, load_and_embed
+from nearkin.training.loading import embed_variations, load, load_and_embed
 from nearkin.training.settings import Budget, Place, Recipe
 from nearkin.training.task import Part, Task
 
@@ -53,6 +52,7 @@ def train(
     seed: int = 0,
     resume: bool = False,
     label: str | None = None,
+    detector: str | os.PathLike[str] | None = None,
 ) -> Model:
     """Learn what "the same" means for `data`, a path, a DataFrame or (items, labels), and calibrate on a held-out part.
 
@@ -63,26 +63,32 @@ def train(
     budget, recipe, out = Budget(minutes, steps), Recipe(loss, mining, margin, dim, seed), Path(out)
     check_split(split)
     check_destination(out)
-    dataset = read(data, label=label)
+    dataset = read(data, label=label).mixed()
     split = possible_split(dataset, split)
     held = hold_out(dataset, split, seed)
     if far is not None:
-        check_far(far, *_evidence(dataset.take(np.flatnonzero(held)), split))
+        _check_far(far, dataset.take(np.flatnonzero(held)), split)
     if recipe.needs_network:
         import_module("nearkin.training.deep.objective").check(recipe, has_identities=dataset.judgements is None)
-    if base is None and (kind := kind_name(kind, dataset)) in PRESETS:
-        base = kind
     if base is None:
-        task, start, skipped = _from_scratch(kind or "", dataset, held, split, recipe, budget)
+        base = DEFAULT_BASES.get(kind := kind_name(kind, dataset))
+    if detector is not None and (kind != "face" or base is not None):
+        raise NearkinError("A detector is for faces that are learned from scratch. A base brings its own.")
+    if base is None:
+        chosen = fitted_kind(kind or "", dataset.take(np.flatnonzero(~held)), detector)
+        task, start, skipped = _from_scratch(chosen, dataset, held, split, recipe, budget)
     else:
-        task, start, skipped = _from_base(open_base(base), kind, dataset, held, split, recipe, budget)
+        task, start, skipped = _from_base(open_base(base, kind), kind, dataset, held, split, recipe, budget)
     log.info("Learning from %s, and holding out %s.", task.fit.dataset, task.held.dataset)
     origin = {"base": start.base.name} if start else {}
     place = Place(out, [task.kind.spec(), origin, split, repr(recipe), dataset.labels.tolist()], resume)
     best = climb(task, start, recipe, budget, place)
 
-    model, tested = best.model, Embedded(task.held.dataset, best.embed(task.held), digests(task.held.rows), skipped)
-    if far_floor(*_evidence(tested.dataset, split)) < 1:
+    model, tested = (
+        best.model,
+        Embedded(task.held.dataset, best.embed(task.held), digests(task.held.rows), skipped).parted(),
+    )
+    if far_floor(*_evidence(tested.dataset, split)) < 1 and not (tested.forged and tested.forged.floor() >= 1):
         model = model.calibrated_on(tested, far, split)
     identities = None if task.is_judged else task.fit.dataset.identities
     summary = {"identities": identities, "items": len(task.fit.rows), "split": split, "seed": seed}
@@ -92,17 +98,17 @@ def train(
     if not best.details["interrupted"]:
         place.checkpoint.unlink(missing_ok=True)
 
-    sample = task.fit.take(some_identities(task.fit.dataset.codes, max(2000, int(30 * budget.seconds)), each=20))
-    frozen = start and start.features.candidate("", start.base.own_vector).embed(task.held)
+    sample = task.fit.genuine()
+    sample = sample.take(some_identities(sample.dataset.codes, max(2000, int(30 * budget.seconds)), each=20))
+    frozen = start and start.features.candidate("", start.base.own_vector).embed(task.held.genuine())
     findings = report.examine(model, tested, trained_on=(sample.dataset, best.embed(sample)), frozen=frozen)
     report.write(beside(out, "report.html"), findings)
     return model
 
 
 def _from_scratch(
-    name: str, dataset: Dataset, held: Array, split: str, recipe: Recipe, budget: Budget
+    kind: Kind, dataset: Dataset, held: Array, split: str, recipe: Recipe, budget: Budget
 ) -> tuple[Task, Start | None, list[Skipped]]:
-    kind = fitted_kind(name, dataset.take(np.flatnonzero(~held)))
     if needs_network(kind, recipe):
         require_extra("train", "torch", "loky")
     dataset = replace(dataset, items=kind.collect(dataset.items))
@@ -128,12 +134,19 @@ def _from_base(
         held[~known] = hold_out(loaded.take(np.flatnonzero(~known)), split, recipe.seed)
     task = _task(kind, dataset, prepared, held, split, budget)
     seconds = base.export_seconds + budget.spent() - began
-    return task, Start(base, Features(base.model, vectors, task.fit), seconds), prepared.skipped
+    features = Features(base.model, vectors, task.fit, embed_variations(base.model, task.fit.dataset, budget))
+    return task, Start(base, features, seconds), prepared.skipped
 
 
 def _task(kind: Kind, dataset: Dataset, prepared: Prepared, held: Array, split: str, budget: Budget) -> Task:
     whole = Part(dataset.take(prepared.kept), prepared.rows, np.arange(len(held)))
     return Task(kind, whole.take(np.flatnonzero(~held)), whole.take(np.flatnonzero(held)), split, budget.seconds)
+
+
+def _check_far(far: float, held: Dataset, split: str) -> None:
+    check_far(far, *_evidence(held, split))
+    if held.forged is not None and held.forged.any():
+        check_forged_far(far, forged_floor(np.bincount(held.owners[held.forged])))
 
 
 def _evidence(dataset: Dataset, split: str) -> tuple[int, str]:

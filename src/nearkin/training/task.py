@@ -27,6 +27,10 @@ class Part(NamedTuple):
     def take(self, indices: Array) -> "Part":
         return Part(self.dataset.take(indices), self.rows[indices], self.places[indices])
 
+    def genuine(self) -> "Part":
+        forged = self.dataset.forged
+        return self if forged is None else self.take(np.flatnonzero(~forged))
+
 
 class Score(NamedTuple):
     overall: float
@@ -56,7 +60,7 @@ class Task:
     seconds: float
 
     def __post_init__(self) -> None:
-        for dataset, *_ in (self.fit, self.held):
+        for dataset, *_ in (self.fit.genuine(), self.held.genuine()):
             if dataset.judgements is not None:
                 if len(dataset.judgements.alike) < 2 or len(dataset) < 4:
                     raise NearkinError(
@@ -81,7 +85,7 @@ class Task:
     def scored(self) -> Part:
         """The held-out items that are embedded for each score: few enough to do so often."""
         most = int(np.clip(10 * self.seconds, 1000, 4000))
-        return self.held if self.is_judged else self.held.take(some_identities(self.held.dataset.codes, most, each=6))
+        return self.held if self.is_judged else self.held.take(some_identities(self.held.dataset.owners, most, each=6))
 
     @cached_property
     def seen(self) -> Array:
@@ -94,7 +98,13 @@ class Task:
         dataset = self.scored.dataset
         if dataset.judgements is not None:
             return Score(evaluate_judged(vectors, dataset.judgements).auc)
-        found = metrics.evaluate(vectors, dataset.codes)
+        # A forgery has nothing to find: it only stands in the way.
+        codes = (
+            dataset.codes
+            if dataset.forged is None
+            else np.where(dataset.forged, -1 - self.scored.places, dataset.codes)
+        )
+        found = metrics.evaluate(vectors, codes)
         return Score(found.map_at_r, found.precision_at_1)
 
 

@@ -24,7 +24,7 @@ def evaluate(
 ) -> Measured:
     """Search each item of `data` among the others, or among those of `gallery`. `report` is an HTML file to write."""
     model = load(model)
-    tested = model.embed_dataset(read(data))
+    tested = model.embed_dataset(read(data).mixed()).parted()
     references = None if gallery is None else model.embed_dataset(read(gallery))
     if references and not model.kind.repeats_by_chance and (twice := np.isin(tested.digests, references.digests)).any():
         log.warning("The gallery holds %s of the data too. Each finds itself.", counted(twice.sum(), "item"))

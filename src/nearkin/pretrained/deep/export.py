@@ -4,6 +4,7 @@ import copy
 import logging
 import os
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -25,9 +26,9 @@ def export(module: torch.nn.Module, spec: Spec, out: str | os.PathLike[str]) -> 
 
     `spec` names the kind, its preparation and the licence, as for `import_onnx`.
     """
-    kind, license, *_ = read_spec(spec)
+    kind, license, *_, threshold = read_spec(spec)
     check_destination(Path(out))
-    model = as_model(module, kind, kind.example_inputs(), license)
+    model = replace(as_model(module, kind, kind.example_inputs(), license), threshold=threshold)
     model.save(out)
     return model
 

@@ -19,16 +19,18 @@ class NoWeightsError(NearkinError):
     """The repository holds nothing that PyTorch can load. It may hold ONNX."""
 
 
-def load_network(repository: Repository) -> Pretrained:
+def load_network(repository: Repository, *, for_signatures: bool = False) -> Pretrained:
     config = repository.settings("config.json")
     if "auto_map" in config:
         raise NearkinError(
             f"{repository.name} needs code from its repository, which nearkin never runs. "
             "Choose another base, or export it to ONNX yourself and use `nearkin import`."
         )
+    if for_signatures and "architecture" not in config:
+        raise NearkinError(f"Signatures need a convolutional network of timm, such as resnet34, not {repository.name}.")
     try:
         with torch.random.fork_rng([]):
-            network = _timm(repository) if "architecture" in config else _transformers(repository)
+            network = _timm(repository, for_signatures) if "architecture" in config else _transformers(repository)
         assert network.eval().dim
     except OSError as error:
         raise NoWeightsError(f"Cannot get the weights of {repository.name}: {error}") from error
@@ -37,10 +39,15 @@ def load_network(repository: Repository) -> Pretrained:
     return network
 
 
-def _timm(repository: Repository) -> Pretrained:
+def _timm(repository: Repository, for_signatures: bool) -> Pretrained:
     import timm
 
     source = f"hf-hub:{repository}" if repository.revision else f"local-dir:{repository.folder}"
+    if for_signatures:
+        from nearkin.pretrained.deep.signatures import STAGES, InkNetwork
+
+        stages = timm.create_model(source, pretrained=True, features_only=True, out_indices=STAGES)
+        return InkNetwork(stages, repository.license)
     return TimmNetwork(timm.create_model(source, pretrained=True, num_classes=0), repository.license)
 
 

@@ -36,9 +36,11 @@ def distort(images: Tensor, turns: Tensor) -> Tensor:
 
 
 def rephotograph(images: Tensor, kind: ColourKind, size: tuple[int, int]) -> Tensor:
-    """From nearer or farther, tilted, and in another light. Never mirrored: print on a product would be."""
+    """From nearer or farther, tilted, and in another light. Only what is symmetric gets mirrored."""
     zoom = (_CLOSEST + (_FARTHEST - _CLOSEST) * (_uniform(images, 1, 1) + 1) / 2) * kind.leeway + 1 - kind.leeway
     rotation = _rotations(_TILT * kind.leeway * _uniform(images), images.shape[2] / images.shape[3])
+    if kind.symmetric:
+        rotation[:, :, 0] *= _uniform(images, 1).sign()
     shift = (1 + (_FARTHEST - 1) * kind.leeway - zoom) * _uniform(images, 2, 1)
     grid = affine_grid(torch.cat([zoom * rotation, shift], 2), [*images.shape[:2], *size], align_corners=False)
     moved = grid_sample(images, grid, padding_mode="reflection", align_corners=False)

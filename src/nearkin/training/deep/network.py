@@ -8,9 +8,10 @@ import numpy as np
 import torch
 from torch import nn
 
+from nearkin.kinds.face import Face
 from nearkin.nn import ConvNet
 from nearkin.pretrained.deep.export import as_model, to_onnx
-from nearkin.training.deep.batches import Batches
+from nearkin.training.deep.batches import USUAL_SIZE, Batches
 from nearkin.training.deep.checkpoint import Checkpoint
 from nearkin.training.deep.loop import Loop, seeded_device
 from nearkin.training.deep.objective import Objective
@@ -19,6 +20,7 @@ from nearkin.training.settings import Budget, Place, Recipe
 from nearkin.training.task import Candidate, Task
 
 _DIM = 128
+_FACE_EPOCHS, _FEWEST_FACE_STEPS = 150, 300
 _FINISHING_SECONDS, _SECONDS_AN_ITEM = 4.0, 2e-4
 
 
@@ -41,8 +43,13 @@ def train_network(task: Task, recipe: Recipe, budget: Budget, place: Place) -> C
             dim = recipe.dim or _DIM
             width = checkpoint.fixed("width", _width(budget.seconds * (20 if device.type == "cuda" else 1)))
             network = ConvNet(shape, dim, width).to(device).to(memory_format=torch.channels_last)
+        loss = "multi-similarity"
+        if isinstance(task.kind, Face):
+            # A mirrored face is no new identity, as a drawing is, so faces are soon known by heart.
+            steps = budget.steps or max(_FEWEST_FACE_STEPS, _FACE_EPOCHS * len(task.fit.rows) / USUAL_SIZE)
+            loss = loss if task.is_judged else "normalized-softmax"
         batches = Batches(task.kind, task.fit, recipe.seed, device)
-        objective = Objective(recipe, None if task.is_judged else batches.classes, dim).to(device)
+        objective = Objective(recipe, None if task.is_judged else batches.classes, dim, loss).to(device)
         loop = Loop(network, objective, Optimizer.from_scratch(network, objective), batches, task, checkpoint)
         # What follows is the export, and embedding items for the calibration and the report.
         reserve = _FINISHING_SECONDS + 0.02 * budget.seconds + _SECONDS_AN_ITEM * len(task.held.rows)

@@ -73,7 +73,7 @@ class Objective(Module):
     def on_a_base(cls, recipe: Recipe, dataset: Dataset, dim: int) -> Self:
         """Comparing with classes works in batches too small to hold good negatives."""
         if dataset.judgements is None:
-            return cls(recipe, dataset.identities, dim, "normalized-softmax")
+            return cls(recipe, int(dataset.codes.max()) + 1, dim, "normalized-softmax")
         return cls(recipe, None, dim, "supcon")
 
     @property

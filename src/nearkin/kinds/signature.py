@@ -1,0 +1,79 @@
+"""Handwritten signatures, from any paper and any scanner."""
+
+import io
+import math
+import zlib
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+from PIL import Image
+
+from nearkin.kinds.base import Kind
+from nearkin.kinds.images import ImageKind
+from nearkin.kinds.paper import ink_of
+from nearkin.neighbors import Array
+
+_LONGEST_SIDE = 1000
+_MARGIN, _FILL = 8, 0.7
+_PEN = 200  # the pen's usual depth, of 255, so that heavier strokes stay apart from it
+_RESCANS = 2
+
+
+@dataclass
+class Signature(ImageKind):
+    """The ink alone, in grey and in its own proportions, in the middle of the frame.
+
+    The frame is large, since a forger copies the outline better than the quality of the strokes.
+    """
+
+    name: ClassVar[str] = "signature"
+    chunk: ClassVar[int] = 128
+    size: tuple[int, int] = (320, 512)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (1, *self.size)
+
+    @property
+    def detail(self) -> int:
+        return _LONGEST_SIDE
+
+    def render(self, image: Image.Image) -> Array:
+        grey = image.convert("L")
+        grey.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE), Image.Resampling.BILINEAR)
+        ink = Image.fromarray((ink_of(np.asarray(grey)) * _PEN).clip(0, 255).astype(np.uint8))
+        height, width = self.size
+        fits = min((height - _MARGIN) / ink.height, (width - _MARGIN) / ink.width)
+        zoom = min(fits, math.sqrt(_FILL * height * width / (ink.height * ink.width)))
+        ink = ink.resize((max(1, round(ink.width * zoom)), max(1, round(ink.height * zoom))), Image.Resampling.BILINEAR)
+        frame = Image.new("L", (width, height))
+        frame.paste(ink, ((width - ink.width) // 2, (height - ink.height) // 2))
+        return np.asarray(frame)[None]
+
+    def scale(self, rows: Array) -> Array:
+        return rows / np.float32(255)
+
+    def variations(self) -> list[Kind]:
+        """Forgeries often come from another scanner, which a model would otherwise learn to tell instead."""
+        return [_Rescanned(self.size, seed) for seed in range(_RESCANS)]
+
+
+@dataclass
+class _Rescanned(Signature):
+    seed: int = 0
+
+    def render(self, image: Image.Image) -> Array:
+        grey = image.convert("L")
+        grey.thumbnail(self.size[1:] * 2)
+        rng = np.random.default_rng([self.seed, zlib.crc32(grey.tobytes())])
+        zoom, resample = np.exp(rng.uniform(np.log(0.5), np.log(1.3))), Image.Resampling(int(rng.integers(1, 4)))
+        grey = grey.resize((math.ceil(grey.width * zoom), math.ceil(grey.height * zoom)), resample)
+        tones = (np.asarray(grey) / 255) ** np.exp(rng.uniform(-0.3, 0.3)) * rng.uniform(200, 255)
+        if rng.random() < 1 / 3:
+            ruled = (np.arange(len(tones)) + rng.integers(100)) % (grey.width // rng.integers(6, 13) + 8)
+            tones[ruled < rng.integers(1, 3)] *= rng.uniform(0.5, 0.9)
+        tones += rng.normal(0, rng.uniform(0, 3), tones.shape)
+        scan = Image.fromarray(tones.clip(0, 255).astype(np.uint8))
+        scan.save(buffer := io.BytesIO(), "JPEG", quality=int(rng.integers(60, 100)))
+        return super().render(Image.open(buffer))
