@@ -20,7 +20,8 @@ TRAVELLERS = 50_000
 DLIB = """
 import sys, time, dlib
 folder, upsample, *paths = sys.argv[1:]
-detect, landmarks = dlib.get_frontal_face_detector(), dlib.shape_predictor(folder + "/shape_predictor_5_face_landmarks.dat")
+detect = dlib.get_frontal_face_detector()
+landmarks = dlib.shape_predictor(folder + "/shape_predictor_5_face_landmarks.dat")
 network = dlib.face_recognition_model_v1(folder + "/dlib_face_recognition_resnet_model_v1.dat")
 began = time.perf_counter()
 for path in paths:

@@ -1,6 +1,7 @@
 """Tiny encoders with random weights, saved as their publishers' libraries save them, and data for them."""
 
 import json
+import string
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,7 @@ def text_encoder(folder, pooling="mean_tokens", dense=False):
 
     torch.manual_seed(0)
     vocabulary = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS, *"[]", "sep", "café"]
+    vocabulary += [mark + letter for mark in ("", "##") for letter in string.ascii_lowercase]
     BertTokenizer({word: number for number, word in enumerate(vocabulary)}).save_pretrained(folder)
     config = BertConfig(vocab_size=len(vocabulary), max_position_embeddings=64, initializer_range=0.1, **SMALL)
     BertModel(config).save_pretrained(folder)

@@ -1,6 +1,7 @@
 """Training from a base."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from publishers import product, questions, write_products
 from toy import python
@@ -60,6 +61,16 @@ def test_an_earlier_model_is_built_on_and_its_training_data_never_calibrates(tex
     assert not first.has_seen(held).any()
     with pytest.raises(NearkinError, match="kind text, not photo"):
         nearkin.train(more, tmp_path / "third", base=first, kind="photo")
+
+
+def test_neither_copies_nor_a_bases_identities_are_held_out(text_model, tmp_path):
+    once = questions(range(6), 30)
+    first = nearkin.train(pd.concat([once, once[::2]]), tmp_path / "a", base=text_model, steps=2, split="sample")
+    assert first.calibration.items <= len(first.unseen(pd.concat([once, once[::2]]), "sample")[0].vectors)
+    more = questions(range(16), 6, seed=1)
+    second = nearkin.train(more, tmp_path / "b", base=first, steps=2)
+    assert second.calibration.identities == 5
+    assert set(second.unseen(more, "identity")[0].dataset.labels).isdisjoint(once["intent"])
 
 
 def test_whitening_needs_no_torch(text_model, tmp_path):

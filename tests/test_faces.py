@@ -80,7 +80,10 @@ def photo():
 
     def find(_, image, side):
         tone = np.rint(np.divide(image.getpixel((0, 0)), 16)) @ (1, 16, 256)
-        return [Found(*(each * image.width / own[3] for each in own[:3])) for own in staged.get(tone, [])]
+        found = [
+            Found(*((each + 0.5) * image.width / own[3] - 0.5 for each in own[:3])) for own in staged.get(tone, [])
+        ]
+        return [each for each in found if each.size * side / max(image.size) > 12]
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Detector, "find", find)
@@ -119,6 +122,11 @@ def test_the_subject_is_large_and_central(model, photo):
     alone = photo((face(1), 200, 150, 1, 0))
     crowd = photo((face(2), 65, 200, 1.1, 0), (face(1), 200, 150, 1, 0), (face(3), 285, 150, 0.45, 0))
     assert model.compare(alone, crowd).distance < 0.05
+
+
+def test_a_bystander_is_not_taken_for_a_subject_that_is_hard_to_see(model, photo):
+    frame = photo((face(2), 130, 540, 1.8, 0), (face(1), 960, 540, 1.1, 0), size=(1920, 1080))
+    assert model.compare(frame, photo((face(1), 200, 150, 1, 0))).distance < 0.1
 
 
 def test_what_cannot_be_trusted_is_refused(model, photo):
@@ -177,7 +185,7 @@ def test_offline_only_cut_faces_are_learned_from_scratch(tmp_path, monkeypatch):
     with pytest.raises(NearkinError, match="--detector"):
         nearkin.train((noise, labels), tmp_path / "m", kind="face", steps=2)
     nearkin.train(
-        ([face(*each) for each in zip(labels, range(32), strict=True)], labels), tmp_path / "m", kind="face", steps=2
+        ([face(*each) for each in zip(labels, range(32), strict=True)], labels), tmp_path / "m", kind="face", steps=24
     )
     model = nearkin.load(tmp_path / "m")
     assert model.embed(face(50)).shape == (1, 128)

@@ -50,6 +50,8 @@ def test_a_chain_of_likeness_is_not_merged():
         ({"a": ["x"], "b": [""]}, "has no b"),
         ({"a": ["x"], "b": ["x"]}, "itself"),
         ({"a": [1], "b": [2]}, "hold numbers"),
+        ({"a": ["SKU-1"], "b": ["SKU-2"], "same": [1]}, "ids"),
+        ({"a": ["x y"], "b": ["y z"], "label": [0.7]}, "yes or no"),
         ({"a": ["x"], "b": ["y"], "score": [0]}, "a, b, same"),
     ],
 )

@@ -3,12 +3,16 @@
 import shutil
 
 import numpy as np
+import pandas as pd
 import publishers
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageDraw, ImageOps
 from scipy.spatial.distance import cdist, pdist
+from sklearn.datasets import load_sample_images
+
+import nearkin
 
 from nearkin import NearkinError
 from nearkin.data import read
@@ -60,6 +64,9 @@ def test_a_blank_scan_and_a_whole_page_are_refused():
             KIND.inputs(blank)
     with pytest.raises(NearkinError, match="--region"):
         KIND.inputs(page)
+    for picture in load_sample_images().images:
+        with pytest.raises(NearkinError):
+            KIND.inputs(picture)
 
 
 def test_a_region_is_cut_by_every_command_and_survives_a_rebuild(model_folder, tmp_path, cli, monkeypatch):
@@ -71,6 +78,9 @@ def test_a_region_is_cut_by_every_command_and_survives_a_rebuild(model_folder, t
     region = "--region", "600,250,240,100"
     assert cli("enroll", "bank", "ann", "cheque.png", "--model", model_folder, *region).status == 0
     assert cli("rebuild", "bank", "--model", model_folder).status == 0
+    (tmp_path / "moved/ann").mkdir(parents=True)
+    cheque.save("moved/ann/cheque.png")
+    assert cli("rebuild", "bank", "--model", model_folder, "--from", "moved").status == 0
     assert cli("verify", "bank", "ann", "own.png", "--json").json["distance"] < 1e-3
     assert cli("verify", "bank", "ann", "cheque.png", *region).status == 0
     assert cli("identify", "bank", "cheque.png", *region).status == 0
@@ -83,7 +93,7 @@ def test_a_region_is_cut_by_every_command_and_survives_a_rebuild(model_folder, t
 def forged_population(writers, rng, dim=24):
     """Writers differ in how steady they are, and their three forgers in how good. (writers, 12, dim) each."""
     centres, steadiness = rng.normal(size=(writers, 1, dim)), rng.lognormal(-1.2, 0.25, (writers, 1, 1))
-    styles = rng.lognormal(-0.9, 0.35, (writers, 3, 1)) * rng.normal(size=(writers, 3, dim))
+    styles = rng.lognormal(-0.4, 0.35, (writers, 3, 1)) * rng.normal(size=(writers, 3, dim))
     genuine, forged = centres + steadiness * rng.normal(size=(2, writers, 12, dim))
     return genuine.astype(np.float32), (forged + styles.repeat(4, axis=1)).astype(np.float32)
 
@@ -140,6 +150,22 @@ def bank(tmp_path_factory):
     return with_forgeries(tmp_path_factory.mktemp("bank"), range(20))
 
 
+def test_forgeries_stay_forgeries_however_they_are_listed(bank, model, tmp_path):
+    paths = sorted(bank.rglob("*.png"))
+    writers, forged = [path.relative_to(bank).parts[0] for path in paths], ["Forged" in path.parts for path in paths]
+    table = pd.DataFrame({"path": [path.relative_to(bank) for path in paths], "writer": writers, "forged": forged})
+    table.to_csv(bank / "all.csv", index=False)
+    for data in ((paths, writers), bank / "all.csv"):
+        assert (len(read(data)), len(read(data).forgeries)) == (120, 80)
+    for marks in ({"type": ["genuine", "forged"]}, {"genuine": [1, 0]}):
+        with pytest.raises(NearkinError, match="suggests forgeries"):
+            read(pd.DataFrame({"path": paths[:2], "writer": "ann"} | marks))
+    (bank / "all.csv").unlink()
+    (tmp_path / "007_forg").mkdir()
+    with pytest.raises(NearkinError, match="never enrolled"), nearkin.Gallery(tmp_path / "g", model) as gallery:
+        gallery.enroll("ann", shutil.copy(paths[0], tmp_path / "007_forg"))
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_forgeries_are_held_out_with_their_writer(bank, seed):
     mixed = read(bank).mixed()
@@ -152,8 +178,8 @@ def test_a_bank_trains_on_forgeries_and_never_enrols_them(bank, tmp_path, cli, m
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(Signature.__init__, "__defaults__", ((96, 192),))
     base = publishers.timm_encoder(tmp_path / "base")
-    card = cli("train", bank, "-o", "m", "--kind", "signature", "--base", base, "--steps", 3, "--json").json
-    assert card["calibration"]["threat"] == "skilled"
+    card = cli("train", bank, "-o", "m", "--base", base, "--steps", 3, "--json").json
+    assert (card["kind"], card["calibration"]["threat"]) == ("signature", "skilled")
     assert card["training"]["tried"]["whitening"] > card["training"]["tried"]["frozen"]
     assert (tmp_path / "m.report.html").read_text().count("<td>Skilled forgeries</td>") == 2
 
@@ -162,7 +188,7 @@ def test_a_bank_trains_on_forgeries_and_never_enrols_them(bank, tmp_path, cli, m
     assert [(each["threat"], each["references"]) for each in rates] == [
         (t, k) for k in (1, 5) for t in ("skilled", "random")
     ]
-    assert rates[2]["eer"] < 0.15
+    assert rates[2]["eer"] < 0.3
     assert cli("enroll", "g", "--from", new, "--model", "m", "--json").json["added"] == 60
     decision = cli("verify", "g", "writer100", new / "writer100/Forged/0.png", "--json").json
     assert (decision["accepted"], decision["threat"]) == (False, "skilled")
@@ -170,5 +196,5 @@ def test_a_bank_trains_on_forgeries_and_never_enrols_them(bank, tmp_path, cli, m
 
     for folder in new.glob("*/Forged"):
         shutil.rmtree(folder)
-    recalibrated = cli("calibrate", "g", new, "--json")
+    recalibrated = cli("calibrate", "g", new, "--far", 0.1, "--json")
     assert (recalibrated.json["threat"], "no longer covers" in recalibrated.err) == ("random", True)

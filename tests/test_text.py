@@ -43,14 +43,24 @@ def test_a_path_is_a_file_and_a_string_is_text(text_model, tmp_path, encoding):
     path = tmp_path / "bal.txt"
     path.write_bytes("bal café\r\nden\r\n".encode(encoding))
     assert text_model.embed(path) == pytest.approx(text_model.embed("bal café\nden"), abs=1e-6)
-    assert text_model.embed(str(path)) != pytest.approx(text_model.embed(path), abs=1e-3)
+    assert len(text_model.kind.prepare("bal . den").rows[0]) == 3
 
 
 def test_a_special_token_in_a_text_is_text(text_model):
     assert len(text_model.kind.prepare("[SEP]").rows[0]) == 3
 
 
-@pytest.mark.parametrize(("item", "message"), [("  ", "empty"), ("\u200b", "no words"), (b"bal", "str"), (7, "str")])
+@pytest.mark.parametrize(
+    ("item", "message"),
+    [
+        ("  ", "empty"),
+        ("\u200b", "no words"),
+        ("สวัสดี bal", "multilingual"),
+        ("👍", "multi"),
+        (b"bal", "str"),
+        (7, "str"),
+    ],
+)
 def test_what_is_no_text_is_refused(text_model, item, message):
     with pytest.raises(NearkinError, match=message):
         text_model.embed(item)
@@ -102,6 +112,20 @@ def test_a_table_streams_in_parts_past_an_unusable_row(text_model, tmp_path, cli
     table = pyarrow.parquet.read_table("v.parquet").to_pydict()
     assert table["identity"] == list(frame["intent"].drop(9))
     assert np.array(table["vector"]) == pytest.approx(np.delete(expected, 9, axis=0), abs=1e-5)
+
+
+def test_a_lone_column_of_texts_loses_no_row(text_model, tmp_path, cli, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text_model.save("model")
+    (tmp_path / "t.csv").write_text('text\nbal; den\n""\ngir, kos | mut\n')
+    assert cli("embed", "model", "t.csv", "-o", "v.npy").status == 0
+    assert np.load("v.npy")[::2] == pytest.approx(text_model.embed(["bal; den", "gir, kos | mut"]), abs=1e-5)
+    (tmp_path / "t.txt").write_text("bal den gir\nkos mut bal\n")
+    assert "not a header" in cli("embed", "model", "t.txt", "-o", "v.npy").err
+    (tmp_path / "t.tsv").write_text('text\tlabel\n"bal\tx\nden"\ty\n')
+    assert "stray quote" in cli("embed", "model", "t.tsv", "-o", "v.npy").err
+    (tmp_path / "t.csv").write_text("name,category\nbal,den gir\n")
+    assert "--item" in cli("embed", "model", "t.csv", "-o", "v.npy").err
 
 
 def test_a_late_accent_decides_the_encoding(tmp_path):

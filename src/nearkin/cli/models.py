@@ -205,6 +205,9 @@ def _promise(model: "nearkin.Model") -> str:
     if calibration is None and model.threshold:
         return "It has its publisher's threshold, which states no rate: `nearkin calibrate` it on your own data."
     if calibration is None or calibration.far is None:
-        return "It can search, but has no default threshold: `nearkin calibrate` it on 10 or more new identities."
+        forged = ", with forgeries of each" if calibration and calibration.random else ""
+        return (
+            f"It can search, but has no default threshold: `nearkin calibrate` it on 10 or more new identities{forged}."
+        )
     covers = _COVERS[calibration.split] + (", against skilled forgers" if calibration.threat == "skilled" else "")
     return f"For {covers}: {listing(calibration.operating_point()._asdict())}."

@@ -6,8 +6,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from nearkin.data.dataset import Dataset, Region, Skipped, counted, describe, identity_name, item_name, take
-from nearkin.data.folders import read_folder
+from nearkin.data.folders import lies_among_forgeries, read_folder
 from nearkin.data.judgements import from_judgements, judged_columns
 from nearkin.data.labelled_tables import from_rows
 from nearkin.data.table import Rows, is_frame
@@ -56,11 +58,20 @@ def read(
     elif isinstance(data, str | os.PathLike):
         dataset = read_folder(Path(data), depth)
     elif isinstance(data, tuple | list) and len(data) == 2:
-        dataset = Dataset.of(*data)
+        dataset = _from_pair(Dataset.of(*data))
     else:
         raise NearkinError(f"Data is a path, a DataFrame or a pair (items, labels), not a {type(data).__name__}.")
     log.info("Read %s.", dataset)
     return dataset
+
+
+def _from_pair(dataset: Dataset) -> Dataset:
+    """Forgeries that share their label with genuine items are set apart. With labels of their own they may stay."""
+    if not isinstance(dataset.items, list):
+        return dataset
+    forged = np.array([isinstance(item, str | os.PathLike) and lies_among_forgeries(item) for item in dataset.items])
+    genuine = set(dataset.labels[~forged])
+    return dataset.without(forged & [label in genuine for label in dataset.labels])
 
 
 def read_in_parts(
@@ -68,7 +79,10 @@ def read_in_parts(
 ) -> Iterator[Dataset]:
     """Items that need no labels, from a folder or from a table of any length."""
     if not path.is_file():
-        yield read(path, depth=depth)
+        dataset = read(path, depth=depth)
+        if dataset.forgeries:
+            log.warning("Left out the forgeries. A table of paths can list them.")
+        yield dataset
         return
     for rows in read_row_parts(path, _ROWS_AT_ONCE):
         dataset = from_rows(rows, path.parent, label, item, labelled=False)

@@ -103,6 +103,14 @@ class Dataset:
         part = type(self)(take(self.items, indices), labels, self.groups[indices], positions[indices], judgements)
         return replace(part, forged=forged).with_forgeries(self.forgeries)
 
+    def without(self, forged: Array) -> Self:
+        """With the items of this mask moved to its forgeries."""
+        return (
+            self.take(np.flatnonzero(~forged)).with_forgeries(self.take(np.flatnonzero(forged)))
+            if forged.any()
+            else self
+        )
+
     def with_forgeries(self, forgeries: "Dataset | None") -> Self:
         """With those of them that imitate one of its identities."""
         if forgeries is None:

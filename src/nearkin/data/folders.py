@@ -15,6 +15,7 @@ log = logging.getLogger(__name__)
 
 _CLUTTER = {"thumbs.db", "desktop.ini", "__macosx", "@eadir"}
 LOOKS_FORGED = re.compile(r"forged|forger(y|ies)|(?<![a-z])forgs?(?![^\W\d_])", re.IGNORECASE)
+_FORGED_FOLDER = re.compile(r"(.*[\W_])?forg(s|ed|ery|eries)?", re.IGNORECASE)
 
 
 def read_folder(root: Path, depth: int | None = None) -> Dataset:
@@ -64,6 +65,11 @@ def _walk(
     yield parts, [entry for entry in entries if entry.name not in subfolders]
     for name in sorted(subfolders):
         yield from _walk(folder / name, (*parts, name), above | {real})
+
+
+def lies_among_forgeries(path: str | os.PathLike[str]) -> bool:
+    """For a path that comes alone, where only its own folder is sure to speak of the item."""
+    return bool(_FORGED_FOLDER.fullmatch(os.path.basename(os.path.dirname(path))))
 
 
 def holds_forgeries(root: Path, parts: tuple[str, ...], files: list[str]) -> bool:

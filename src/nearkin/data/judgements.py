@@ -1,6 +1,7 @@
 """Pairs and triplets that somebody judged. Likeness is not transitive, so they never merge into identities."""
 
 import logging
+import re
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,8 @@ from nearkin.neighbors import Array
 
 log = logging.getLogger(__name__)
 
+_ITEM = re.compile(r"[^\W\d] +[^\W\d]|\.[a-zA-Z]{3,4}$")  # a phrase, or the name of a file
+_ID = re.compile(r"\S*\d\S*")
 _VERDICTS = dict.fromkeys(("1", "1.0", "true", "yes", "y", "same"), True) | dict.fromkeys(
     ("0", "0.0", "-1", "false", "no", "n", "different"), False
 )
@@ -25,21 +28,28 @@ def judged_columns(rows: Rows) -> list[str] | None:
     for names in (("anchor", "positive", "negative"), ("a", "b", "same")):
         if keys.issuperset(names):
             return rows.find(names)
+    if keys == {"a", "b", "label"} and all(
+        _ITEM.search(as_text(cell)) for cell in rows.columns[rows.find(["a"])[0]][:20]
+    ):
+        return rows.find(("a", "b", "label"))
     return next((rows.find(names) for names in (("a", "b"), ("anchor", "positive")) if keys == {*names}), None)
 
 
 def from_judgements(rows: Rows, columns: list[str], folder: Path) -> Dataset:
     """The cells are texts, or paths relative to `folder`. Each distinct one is an item, and its own identity."""
-    verdicts = _verdicts(rows, columns.pop()) if column_key(columns[-1]) == "same" else np.ones(len(rows), bool)
+    verdicts = (
+        _verdicts(rows, columns.pop()) if column_key(columns[-1]) in ("same", "label") else np.ones(len(rows), bool)
+    )
     cells = np.array([[as_text(cell) for cell in rows.columns[name].tolist()] for name in columns], object).T
     if (gaps := np.argwhere(cells == "")).size:
         raise NearkinError(f"{rows.describe(gaps[0, 0])} has no {columns[gaps[0, 1]]}. Fill it in, or remove the row.")
-    if all(cell.lstrip("-").replace(".", "", 1).isdigit() for cell in cells.flat):
+    files = are_paths(cells.ravel(), folder)
+    if not files and all(map(_ID.fullmatch, cells.flat)):
         raise NearkinError(
-            f"The columns {', '.join(columns)} hold numbers, but judgements name their items by path or hold the "
-            "texts themselves. If they are features, name the identities' column with --label."
+            f"The columns {', '.join(columns)} hold numbers or ids, but judgements name their items by path "
+            "or hold the texts. If they are features, name the identities' column with --label."
         )
-    items = [folder / as_path(cell) for cell in cells.flat] if are_paths(cells.ravel(), folder) else [*cells.flat]
+    items = [folder / as_path(cell) for cell in cells.flat] if files else [*cells.flat]
     numbers = {item: number for number, item in enumerate(dict.fromkeys(items))}
     table = np.full((len(rows), 3), -1)
     table[:, : len(columns)] = np.reshape([numbers[item] for item in items], cells.shape)

@@ -10,7 +10,7 @@ import numpy as np
 
 from nearkin.data.dataset import Dataset, counted
 from nearkin.data.folders import LOOKS_FORGED, holds_forgeries
-from nearkin.data.table import Rows, as_text, column_key
+from nearkin.data.table import TEXT_COLUMNS, Rows, as_text, column_key
 from nearkin.data.table_files import with_plain_numbers
 from nearkin.errors import NearkinError
 from nearkin.neighbors import Array
@@ -24,7 +24,8 @@ _LABELS = (
     ("category", "species", "person", "writer", "intent"),
 )
 _PATHS = ("path", "file", "filename", "file name", "file path", "filepath", "image", "image path", "photo")
-_TEXTS = ("text", "texts", "sentence", "question", "query", "utterance", "message")
+_GENUINE = re.compile(r"(is.?)?(genuine|authentic|fake)", re.IGNORECASE)
+_FEW_VALUES = 5
 _FILE_NAME = re.compile(r".*\.(png|jpe?g|hei[cf]|avif|webp|tiff?|bmp|gif|p[gp]m|txt|md)", re.IGNORECASE)
 
 
@@ -35,6 +36,10 @@ def from_rows(rows: Rows, folder: Path, label: str | None, item: str | None, *, 
     if label and labelled:  # otherwise it was only a guess, and may be a feature
         log.info("The identities are in the column %r.", label)
         rows = rows.without_label(label)
+    elif len(rows.columns) > 1:
+        rows = replace(rows, label=label)
+    if rows.origin and not item and len(rows.columns) == 1 and not label and _words(np.array([*rows.columns])) > 2:
+        raise NearkinError(f"The first line of {rows.origin} looks like a text, not a header. Put `text` above it.")
     if not rows.columns:
         raise NearkinError(
             f"{rows.origin or 'The table'} has no column beside its labels. Add paths, texts or features."
@@ -54,24 +59,36 @@ def from_rows(rows: Rows, folder: Path, label: str | None, item: str | None, *, 
     item = named if named and are_paths(rows.columns[named], folder) else None if named else _path_column(rows, folder)
     if item is None:
         if text := named or _text_column(rows):
+            log.log(logging.INFO if labelled else logging.DEBUG, "The texts are in the column %r.", text)
             return Dataset.of(replace(rows, text=text), labels)
         return Dataset.of(with_plain_numbers(rows) if rows.origin else rows, labels)
-    if suspect := next(filter(LOOKS_FORGED.search, [*rows.columns, *set(labels)]), None):
+    paths = [as_path(cell) for cell in rows.columns[item]]
+    listed = Dataset.of([folder / path for path in paths], labels)
+    if not labelled:
+        return listed
+    forged = np.array([holds_forgeries(folder, path.parent.parts, [path.name]) for path in paths])
+    _check_no_other_forgeries(rows[np.flatnonzero(~forged)], item, labels, flagged=bool(forged.any()))
+    return listed.without(forged)
+
+
+def _check_no_other_forgeries(rows: Rows, item: str, labels: Array, *, flagged: bool) -> None:
+    """A column that marks forgeries is not read, so it must not be ignored either, unless the paths say the same."""
+    if not len(rows):
+        raise NearkinError(f"All items of {rows.origin or 'the table'} are forgeries. List genuine ones too.")
+    others = {name: set(map(as_text, column.tolist())) for name, column in rows.columns.items() if name != item}
+    names = [name for name, cells in others.items() if len(cells) > flagged]
+    cells = [cell for each in others.values() if len(each) <= _FEW_VALUES for cell in each]
+    suspects = [name for name in names if _GENUINE.fullmatch(name) and len(others[name]) > 1]
+    if suspect := next(filter(LOOKS_FORGED.search, [*names, *cells, *set(labels)]), next(iter(suspects), None)):
         raise NearkinError(
             f"{suspect!r} in {rows.origin or 'the table'} suggests forgeries, which must never count as genuine. "
-            "List genuine items only, or rename it."
+            "List genuine items only, keep forgeries in IDENTITY/forged/, or rename it."
         )
-    paths = [as_path(cell) for cell in rows.columns[item]]
-    forged = np.array([holds_forgeries(folder, path.parent.parts, [path.name]) for path in paths])
-    if forged.all():
-        raise NearkinError(f"All items of {rows.origin or 'the table'} are forgeries. List genuine ones too.")
-    listed = Dataset.of([folder / path for path in paths], labels)
-    return listed.take(np.flatnonzero(~forged)).with_forgeries(listed.take(np.flatnonzero(forged)))
 
 
 def text_rows(rows: Rows) -> Rows:
     """The rows, with only the column that holds the texts."""
-    worded = [name for name, column in rows.columns.items() if _words(column) >= 2]
+    worded = [name for name, column in rows.columns.items() if name != rows.label and _words(column) >= 2]
     text = rows.text or _text_column(rows) or (worded[0] if len(worded) == 1 else None)
     if text is None:
         raise NearkinError(
@@ -90,12 +107,11 @@ def are_paths(cells: Array, folder: Path) -> bool:
 
 
 def _text_column(rows: Rows) -> str | None:
-    """The only column, if it holds phrases, or the one whose name says so and that holds more than categories."""
-    found = [
-        name
-        for name, column in rows.columns.items()
-        if (column_key(name) in _TEXTS or len(rows.columns) == 1) and _words(column) >= (column_key(name) != "text") + 1
-    ]
+    """`text`; or phrases that stand alone, or under a name that says so and beside no numbers to learn from."""
+    found = [name for name in rows.columns if column_key(name) == "text" and _words(rows.columns[name])]
+    if not found and sum(_words(column) == 0 for column in rows.columns.values()) <= 1:  # one may be an id
+        named = (name for name in rows.columns if column_key(name) in TEXT_COLUMNS or len(rows.columns) == 1)
+        found = [name for name in named if _words(rows.columns[name]) >= 2]
     return found[0] if len(found) == 1 else None
 
 

@@ -12,6 +12,8 @@ import numpy as np
 from nearkin.errors import NearkinError
 from nearkin.neighbors import Array
 
+TEXT_COLUMNS = ("text", "texts", "sentence", "question", "query", "utterance", "message")
+
 
 @dataclass(frozen=True)
 class Rows:
@@ -25,7 +27,7 @@ class Rows:
     semicolons: bool = False
     """Files with semicolons mostly come from where a point groups thousands."""
     label: str | None = None
-    """The column that was taken out as the identities."""
+    """The column of the identities."""
     text: str | None = None
     """The column that holds the items, where they are texts."""
 

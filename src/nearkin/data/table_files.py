@@ -17,7 +17,7 @@ from zipfile import BadZipFile
 
 import numpy as np
 
-from nearkin.data.table import Rows, as_text
+from nearkin.data.table import TEXT_COLUMNS, Rows, as_text
 from nearkin.errors import NearkinError, file_errors
 from nearkin.files import open_text
 
@@ -47,7 +47,11 @@ def read_row_parts(path: Path, size: int) -> Iterator[Rows]:
             yield from reader(path, size)
     except UnicodeError as error:
         raise NearkinError(f"{path}: {error}") from error
-    except (ValueError, KeyError, csv.Error, BadZipFile) as error:
+    except csv.Error as error:
+        raise NearkinError(
+            f"{path} is damaged, or has a stray quote: {error}. Enclose such a cell in quotes, and double its own."
+        ) from error
+    except (ValueError, KeyError, BadZipFile) as error:
         raise NearkinError(f"{path} is damaged, or is no {suffix} file: {error}") from error
 
 
@@ -65,9 +69,20 @@ def _separated(path: Path, size: int) -> Iterator[Rows]:
     with open_text(path) as file:
         top = file.read(100_000)
         file.seek(0)
-        delimiter = max(",;\t|", key=regularity)
-        for part in _grid(rows(file, delimiter, True), path, size):
+        # Under a lone header such as `text`, every mark belongs to the texts.
+        alone = top.partition("\n")[0].strip('"\r ').lower() in TEXT_COLUMNS
+        delimiter = "\x1f" if alone else max(",;\t|", key=regularity)
+        lines = rows(file, delimiter, True)
+        for part in _grid(_closed(lines) if delimiter == "\t" else lines, path, size):
             yield replace(part, semicolons=delimiter == ";")
+
+
+def _closed(lines: Iterable[list[str]]) -> Iterator[list[str]]:
+    """Many programs write tabs without any quoting, so a text that starts with a quote would swallow rows."""
+    for line in lines:
+        if any("\n" in cell and "\t" in cell for cell in line):
+            raise csv.Error(f"the cell that starts {max(line, key=len)[:30]!r} runs on into the next rows")
+        yield line
 
 
 def _workbook(path: Path, _: int) -> Iterator[Rows]:
@@ -115,17 +130,19 @@ def _json_lines(path: Path, size: int) -> Iterator[Rows]:
 
 def _grid(cells: Iterable[Sequence[Any]], path: Path, size: int) -> Iterator[Rows]:
     """The header is the first line that is about as full as any. Titles above it and empty lines are passed over."""
-    lines = ((number, line) for number, line in enumerate(cells, 1) if any(map(as_text, line)))
+    lines = ((number, line) for number, line in enumerate(cells, 1) if any(map(as_text, line)) or line == [""])
     first = list(islice(lines, _TOP_ROWS))
-    if not first:
-        raise NearkinError(f"{path} is empty.")
     filled = [sum(map(bool, map(as_text, line))) for _, line in first]
+    if not any(filled):
+        raise NearkinError(f"{path} is empty.")
     fullest = max(filled)
     top = next(place for place, count in enumerate(filled) if count >= max(fullest - 1, min(fullest, 2)))
     header = list(first[top][1])
     while not as_text(header[-1]):
         header.pop()
-    for body in _in_parts(_without_total(chain(first[top + 1 :], lines), path), size):
+    # A lone "" is how an empty cell is written where there is one column.
+    rest = (each for each in chain(first[top + 1 :], lines) if len(header) == 1 or each[1] != [""])
+    for body in _in_parts(_without_total(rest, path), size):
         for number, line in body:
             if len(line) < len(header) or any(map(as_text, line[len(header) :])):
                 raise NearkinError(
@@ -139,7 +156,7 @@ def _grid(cells: Iterable[Sequence[Any]], path: Path, size: int) -> Iterator[Row
 def _without_total(lines: Iterable[tuple[int, Any]], path: Path) -> Iterator[tuple[int, Any]]:
     for line, following in pairwise(chain(lines, [None])):
         assert line is not None
-        if following is None and _TOTAL.fullmatch(next(filter(None, map(as_text, line[1])))):
+        if following is None and _TOTAL.fullmatch(next(filter(None, map(as_text, line[1])), "")):
             log.warning("Left out row %d of %s, which is a total.", line[0], path)
         else:
             yield line

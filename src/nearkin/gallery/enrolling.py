@@ -2,12 +2,14 @@
 
 import json
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from nearkin.data import Dataset, Region, item_name
+from nearkin.data.folders import lies_among_forgeries
 from nearkin.errors import NearkinError
 from nearkin.gallery.index import pack
 from nearkin.gallery.store import Template
@@ -28,7 +30,7 @@ def make_templates(embedded: Embedded, metadata: dict[str, Any] | None) -> list[
         dataset.items, dataset.labels, embedded.vectors, embedded.digests, strict=True
     ):
         path = item_name(item)
-        if path and Path(path).parent.name.lower() == "forged":
+        if path and lies_among_forgeries(path):
             raise NearkinError(f"{path} lies among forgeries, which are never enrolled. Move it if it is genuine.")
         source = _source(item) if path else None
         templates.append(
@@ -60,14 +62,26 @@ def remake_templates(old: list[Template], old_kind: Kind, model: Model, dataset:
         _check_unchanged(old, old_kind, paths)
         new = make_templates(model.embed_dataset(Dataset.of(paths, identities), strict=True), None)
         return [template._replace(metadata=before.metadata) for template, before in zip(new, old, strict=True)]
+    dataset = replace(dataset, items=model.kind.collect(dataset.items))
     # Identities that are not enrolled stay out: they may have been forgotten on purpose.
     enrolled = set(identities)
     dataset = dataset.take([row for row, label in enumerate(dataset.labels) if label in enrolled])
+    sources = {(each.identity, each.name): _item(each.source) for each in old if each.source}
+    if any(isinstance(each, Region) for each in sources.values()):
+        before = (
+            sources.get((label, os.path.basename(item_name(item) or "")))
+            for label, item in zip(dataset.labels, dataset.items, strict=True)
+        )
+        items = [
+            Region(item, was.box) if isinstance(was, Region) else item
+            for item, was in zip(dataset.items, before, strict=True)
+        ]
+        dataset = replace(dataset, items=items)
     by_item = {(template.identity, template.name): template.metadata for template in old}
     by_identity = {template.identity: template.metadata for template in old}
     return [
         new._replace(metadata=by_item.get((new.identity, new.name), by_identity[new.identity]))
-        for new in make_templates(model.embed_dataset(dataset, strict=True), None)
+        for new in make_templates(model.embed_dataset(dataset, strict=True, enrolling=True), None)
     ]
 
 

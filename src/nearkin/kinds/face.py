@@ -18,7 +18,7 @@ from nearkin.neighbors import Array
 # Where the five landmarks go in a crop of 112 by 112, as most publishers have it.
 USUAL_LANDMARKS = [[38.2946, 51.6963], [73.5318, 51.5014], [56.0252, 71.7366], [41.5493, 92.3655], [70.7299, 92.2041]]
 
-_SEARCHED_SIDES = (192, 640)
+_SEARCHED_SIDES, _SURELY_FOUND = (192, 640), 18
 _FEWEST_PIXELS = 36
 _LEAST_SHARPNESS = 0.18
 _RIVAL = 0.6
@@ -53,9 +53,9 @@ class Face(ColourKind):
                 raise ValueError("it needs a detector, and landmarks as five points [x, y]")
             self.landmarks = np.array(self.landmarks, float).tolist()
 
-    @classmethod
-    def for_crops(cls, items: Any, size: tuple[int, int]) -> Self | None:
-        """A kind without a detector, if these pictures are all framed alike and tightly."""
+    @staticmethod
+    def average_of(items: Any) -> list[float] | None:
+        """For a kind without a detector, if these pictures are all framed alike and tightly."""
         sketches = []
         for item in items:
             try:
@@ -70,7 +70,7 @@ class Face(ColourKind):
             np.linalg.norm(average) < _USUAL_LIKENESS
         ):  # the length of a mean of unit vectors is their mean likeness to it
             return None
-        return cls(size, average=(average / np.linalg.norm(average)).round(4).tolist())
+        return (average / np.linalg.norm(average)).round(4).tolist()
 
     @property
     def detail(self) -> int:
@@ -124,11 +124,15 @@ class Face(ColourKind):
 
     def _subject(self, image: Image.Image) -> Found:
         """The face that is both large and central."""
-        faces = next(filter(None, (self._detector.find(image, side) for side in _SEARCHED_SIDES)), None)
-        if faces is None:
+        for side in _SEARCHED_SIDES:
+            faces = self._detector.find(image, side)
+            off_centre = np.array([np.linalg.norm(face.centre / image.size - 0.5) for face in faces])
+            claims = np.array([face.size for face in faces]) * np.exp(-((off_centre / 0.4) ** 2))
+            # A face too small to show at this scale must be no rival to the one that was found.
+            if _RIVAL * claims.max(initial=0) > _SURELY_FOUND * max(image.size) / side:
+                break
+        if not faces:
             raise ItemError("no face was found in it. Give a photo of one face, from the front and in good light.")
-        off_centre = np.linalg.norm([face.centre / image.size - 0.5 for face in faces], axis=1)
-        claims = np.array([face.size for face in faces]) * np.exp(-((off_centre / 0.4) ** 2))
         if self._enrolling and np.count_nonzero(claims > _RIVAL * claims.max()) > 1:
             raise ItemError("two faces could be the subject. Give a photo of one person, or pick one with --region.")
         return faces[claims.argmax()]

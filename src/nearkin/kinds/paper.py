@@ -8,17 +8,20 @@ from nearkin.neighbors import Array
 
 _LEAST_CONTRAST = 0.1
 _FAINTEST = 0.2  # of the ink's depth. Paler tones tell more of the paper and the scanner than of the pen
+_DEEPEST_SHADOW, _ROUGHEST = 0.65, 0.06
 _RULED_FROM = 0.9
 _MOST_MARKS, _MOST_LINES, _MOST_COVER = 130, 5, 0.4
 _BLANK = "no signature stands out from the paper. Check the scan, and the region if you gave one."
+_NO_PAPER = "no signature on plain paper shows in it. Give a scan, or a photo of the paper alone in even light."
 
 
 def ink_of(grey: Array) -> Array:
     """The signature alone, cut to its bounds: 0 for paper and 1 for the pen's usual depth."""
     depth = _depth(grey)
-    grain = float(np.median(depth) - np.quantile(depth[::2, ::2], 0.1))
-    depth = np.maximum(depth - np.median(depth), 0)
-    least = max(_LEAST_CONTRAST, 5 * grain)
+    lightest, usual = np.quantile(depth[::2, ::2], [0.1, 0.5]).tolist()
+    if usual > _ROUGHEST:
+        raise ItemError(_NO_PAPER)
+    depth, least = np.maximum(depth - usual, 0), max(_LEAST_CONTRAST, 5 * (usual - lightest))
     depth = _without_lines(_without_lines(depth, least / 2).T, least / 2).T
     if np.count_nonzero(depth > least) < 20:
         raise ItemError(_BLANK)
@@ -36,6 +39,9 @@ def _depth(grey: Array) -> Array:
     # Closing wipes out whatever is dark and narrower than the kernel.
     closed = cv2.morphologyEx(cv2.blur(grey, (3, 3)), cv2.MORPH_CLOSE, np.ones((reach, reach), np.uint8))
     paper = closed.astype(np.float32)
+    dim, bright = np.quantile(paper[::4, ::4], [0.25, 0.95])
+    if dim < _DEEPEST_SHADOW * bright:
+        raise ItemError(_NO_PAPER)
     return np.where(paper > usual / 2, 1 - grey / np.maximum(paper, 1), 0)  # a dark rim is the desk
 
 
@@ -67,7 +73,7 @@ def _strokes(ink: Array) -> Array:
     rows = strokes.any(axis=1)
     lines = np.count_nonzero(rows & ~np.roll(rows, 1))
     if np.count_nonzero(masses > 4) > _MOST_MARKS or lines > _MOST_LINES or np.mean(ink > 0) > _MOST_COVER:
-        raise ItemError("it holds more than a signature, as a whole page does. Pick the box with --region X,Y,W,H.")
+        raise ItemError("it holds more than a signature, as a whole page does. Crop it, or pick the box with --region.")
     near = cv2.dilate(strokes.view(np.uint8), np.ones((int(longest / 16) * 2 + 1,) * 2, np.uint8)) > 0
     kept = np.bincount(labels.ravel(), near.ravel()) > 0
     ink = np.where(kept[labels], ink, 0)

@@ -14,6 +14,7 @@ from tokenizers import Tokenizer
 from nearkin.data import take
 from nearkin.data.labelled_tables import text_rows
 from nearkin.data.table import Rows, as_text, is_frame
+from nearkin.data.table_files import SUFFIXES, read_rows
 from nearkin.encoder import Encoder
 from nearkin.errors import ItemError, NearkinError
 from nearkin.files import open_text
@@ -52,7 +53,10 @@ class Text(Kind):
     def collect(self, items: Any) -> Any:
         if isinstance(items, Rows) or is_frame(items):
             return text_rows(Rows.of(items))
-        return list(items) if isinstance(items, Iterable) and not isinstance(items, str | bytes) else [items]
+        items = list(items) if isinstance(items, Iterable) and not isinstance(items, str | bytes) else [items]
+        if len(items) == 1 and isinstance(items[0], Path) and items[0].suffix.lower() in set(SUFFIXES) - {".txt"}:
+            return text_rows(read_rows(items[0]))
+        return items
 
     def convert(self, items: Any) -> tuple[Array, dict[int, str]]:
         if isinstance(items, Rows):
@@ -70,6 +74,8 @@ class Text(Kind):
                 rows[position] = np.array(encoding.ids, np.int32)
                 if not len(encoding):
                     problems[position] = "it holds no words."
+                elif self._unknown in encoding.ids and self._is_mostly_unknown(texts[position], encoding.ids):
+                    problems[position] = "this model does not know most of its characters. Use a multilingual base."
         return np.delete(rows, list(problems)), problems
 
     def windows(self, tokens: Array) -> list[Array]:
@@ -99,7 +105,7 @@ class Text(Kind):
         raise NearkinError("Texts differ in length, so they make no one array. Train on your own tokenizer's output.")
 
     def example_inputs(self) -> Array:
-        tokens = self.prepare(["Where did I leave the key to the garden door?"]).rows[0]
+        tokens = np.array(self._tokenizer.encode("Where is the key to the garden door?", add_special_tokens=False).ids)
         return np.array([self.framed(self.windows(each)[0]) for each in (tokens, tokens[::-1])], np.int64)
 
     def plain(self, rows: Array) -> Array:
@@ -113,6 +119,17 @@ class Text(Kind):
         if not text:
             raise ItemError("it is empty.")
         return (self.prefix + text).lower() if self.lowercase else self.prefix + text
+
+    def _is_mostly_unknown(self, text: str, ids: list[int]) -> bool:
+        """Such texts all get the same few tokens, and so would all match one another."""
+        known = self._tokenizer.decode([each for each in ids if each != self._unknown])
+        return 2 * sum(map(str.isalnum, known)) <= sum(map(str.isalnum, text))
+
+    @cached_property
+    def _unknown(self) -> int | None:
+        """The token of a character that no vocabulary has. Tokenizers of bytes have no such token."""
+        ids = self._tokenizer.encode("\U00013000", add_special_tokens=False).ids
+        return ids[-1] if ids and self._tokenizer.decode(ids) != "\U00013000" else None
 
     @cached_property
     def _tokenizer(self) -> Any:

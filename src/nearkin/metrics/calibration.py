@@ -109,9 +109,9 @@ class Calibration:
             check_far(far, self.identities if self.split == "identity" else self.items, self.split)
             return far
         if self.far is None:
-            evidence = f"{self.identities} identities and " if self.identities else ""
+            evidence = f"{self.identities} identities and {self.items} items" if self.identities else "judgements"
             raise NearkinError(
-                f"The calibration rests on {evidence}{self.items} items, which can state "
+                f"The calibration rests on {'forgeries of few writers' if self.random else evidence}, which can state "
                 f"no false-accept rate below {self.floor:.3g}, so there is no default. Run `nearkin calibrate` "
                 "on more, or name a rate (--far) or a distance (--threshold)."
             )

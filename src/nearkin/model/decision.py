@@ -36,11 +36,11 @@ def required(calibration: Calibration | None) -> Calibration:
     return calibration
 
 
-def succeed(old: Calibration | None, new: Calibration) -> Calibration:
-    """`new`, with the stricter default rate of `old` as far as it can state that."""
+def succeed(old: Calibration | None, new: Calibration, *, keep_far: bool) -> Calibration:
+    """`new`; to `keep_far`, with the stricter default rate of `old` as far as it can state that."""
     if old and old.threat == "skilled" != new.threat:
         log.warning("This data has no forgeries, so far no longer covers skilled forgers, only other identities.")
-    if old and old.far and new.far and old.far < new.far:
+    if keep_far and old and old.far and new.far and old.far < new.far:
         new = replace(new, far=max(old.far, new.floor))
         if new.floor > old.far:
             log.warning("The default far rises from %.3g to %.3g: this data can state no less.", old.far, new.floor)
@@ -59,5 +59,5 @@ def check_still_decides(old: Calibration | None, new: Calibration | None) -> Non
     if old and old.far and not (new and new.far):
         raise NearkinError(
             "This data is too little for a default threshold, so the present calibration was kept. "
-            "Give 10 or more identities, or name a rate with --far."
+            f"Give {'forgeries of ' if new and new.random else ''}10 or more identities, or name a rate with --far."
         )

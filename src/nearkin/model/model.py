@@ -116,11 +116,12 @@ class Model:
 
     def has_seen(self, embedded: Embedded, split: str = "sample") -> Array:
         """Which of these items the model was fitted on. By "identity", also the others of an identity that it knows."""
-        seen, codes = (
-            np.isin(marks(self.kind, embedded.digests, embedded.dataset.labels), self._seen),
-            embedded.dataset.owners,
-        )
-        return seen | (2 * np.bincount(codes, seen) >= np.bincount(codes))[codes] if split == "identity" else seen
+        dataset = embedded.dataset
+        seen = np.isin(marks(self.kind, embedded.digests, dataset.labels), self._seen)
+        if split != "identity" or dataset.judgements is not None:
+            return seen
+        mostly = 2 * np.bincount(dataset.owners, seen) >= np.bincount(dataset.owners)
+        return seen | mostly[dataset.owners] | np.isin(name_digests(dataset.labels), self._seen)
 
     def encode(self, rows: Array, positions: Array | None = None) -> Array:
         """Prepared rows to vectors. A message calls them by their `positions`."""
@@ -190,7 +191,7 @@ class Model:
             calibration = metrics.calibrate(vectors, dataset.codes, far=far, split=split)
         else:
             calibration = calibrate_judged(vectors, dataset.judgements, far)
-        return replace(self, calibration=succeed(self.calibration if far is None else None, calibration))
+        return replace(self, calibration=succeed(self.calibration, calibration, keep_far=far is None))
 
     def unseen(self, data: Any, split: str | None) -> tuple[Embedded, str]:
         """Embed data without what the model was fitted on, where its errors would look too rare. With the split."""

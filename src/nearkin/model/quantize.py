@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 _WEIGHT_STEPS, _INPUT_STEPS = 64, 127
 _LEAST_SHARE = 0.5
-_MOST_ERROR = 0.15
+_MOST_ERROR, _FEWEST_PROBES = 0.15, 4
 _ONE, _MIDDLE = np.array(1, np.float32), np.array(128, np.uint8)
 
 
@@ -28,7 +28,9 @@ def quantized(model: Model, probes: Any) -> Model:
     encoder = _in_8_bits(model.encoder, by_token=not model.kind.shape)
     if encoder is None:
         return model
-    fast, rows = replace(model, encoder=encoder), model.kind.prepare(probes).all_or_error()
+    fast, rows = replace(model, encoder=encoder), model.kind.prepare(probes).rows
+    if len(rows) < _FEWEST_PROBES:
+        return model
     exact = model.encode(rows)
     error = np.linalg.norm(fast.encode(rows) - exact, axis=1).mean()
     if error <= _MOST_ERROR * np.median(root(Points(exact).squared_distances(exact))):

@@ -41,9 +41,9 @@ class Base:
 
 def open_base(base: Model | str | os.PathLike[str], kind: str | None = None) -> Base:
     """An earlier model, a preset, or a timm or Hugging Face encoder by its name or in a folder."""
-    if isinstance(base, Model) or Path(base, CARD).is_file():
+    if is_model(base):
         return _frozen(load(base))
-    name = os.fspath(base)
+    name = str(base)
     if name.lower().endswith(".onnx"):
         raise NearkinError(f"{name} does not say how to prepare its items. Make a model of it with `nearkin import`.")
     if os.path.exists(name) and not is_preset(name) and not Path(name, "config.json").is_file():
@@ -62,6 +62,10 @@ def open_base(base: Model | str | os.PathLike[str], kind: str | None = None) -> 
         return _as_onnx(repository, error)
     began, model = time.monotonic(), network.to_model(stages=True)
     return Base(str(repository), model, network.dim, network if network.tuned_share else None, time.monotonic() - began)
+
+
+def is_model(base: Model | str | os.PathLike[str]) -> bool:
+    return isinstance(base, Model) or Path(base, CARD).is_file()
 
 
 def _frozen(model: Model, name: str | None = None) -> Base:

@@ -54,7 +54,8 @@ def adapted_candidates(
 
     if base.network is None:
         return
-    if budget.left() - again < max(_LEAST_TUNING_SECONDS, again / 2):
+    resuming = place.resume and place.checkpoint.exists()
+    if budget.left() - again < max(_LEAST_TUNING_SECONDS, again / 2) and not resuming:
         log.info(
             "There is no time to fine-tune. It would start at about %.0f minutes.",
             (budget.spent() + 2 * again) / 60 + 0.5,

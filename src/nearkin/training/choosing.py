@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 _ENOUGH_IDENTITIES = 20
 # A network that learns from few people needs the whole head, not only the middle of the face.
 _FACE_SIZE, _FACE_ZOOM = (56, 48), 0.32
+_FACE_TONES = (118.0,), (60.0,)  # mean and std
 
 
 def possible_split(dataset: Dataset, split: str) -> str:
@@ -89,16 +90,16 @@ def _face(some: Any, detector: str | os.PathLike[str] | None) -> Face:
         try:
             onnx = face_detector()
         except NearkinError as error:
-            kind = Face.for_crops(some, _FACE_SIZE)
-            if kind is None:
+            average = Face.average_of(some)
+            if average is None:
                 raise NearkinError(f"{error} --detector names a YuNet file of your own.") from error
             log.warning(
                 "The face detector cannot be downloaded. These photos are cut to the face already, so the model "
                 "will take only photos that are cut like them. --detector names a YuNet file."
             )
-            return kind
+            return Face(_FACE_SIZE, *_FACE_TONES, average=average)
     landmarks = (np.array(USUAL_LANDMARKS) - (56, 60)) * _FACE_ZOOM + np.divide(_FACE_SIZE[::-1], 2)
-    return Face(_FACE_SIZE, landmarks=landmarks.tolist(), detector=onnx)
+    return Face(_FACE_SIZE, *_FACE_TONES, landmarks=landmarks.tolist(), detector=onnx)
 
 
 def _some(items: Any) -> Any:

@@ -44,11 +44,11 @@ def load_and_embed(model: Model, dataset: Dataset, budget: Budget) -> tuple[Prep
     return Prepared.join(parts).most_or_error(), np.concatenate(vectors)
 
 
-def embed_variations(model: Model, dataset: Dataset, budget: Budget) -> tuple[Array, Array]:
-    """The vectors of as many variations of these items as there is time for, after their positions."""
+def embed_variations(model: Model, kinds: list[Kind], dataset: Dataset, budget: Budget) -> tuple[Array, Array]:
+    """The vectors of these items under other preparations, as many as there is time for, after their positions."""
     positions, vectors = [np.empty(0, int)], [np.empty((0, model.dim), np.float32)]
     order = np.random.default_rng(0).permutation(len(dataset))
-    for part in chain.from_iterable(kind.chunks(dataset.items, order) for kind in model.kind.variations()):
+    for part in chain.from_iterable(kind.chunks(dataset.items, order) for kind in kinds):
         positions.append(part.kept)
         vectors.append(model.encode(part.rows))
         if budget.left(_SHARE_WITH_VARIATIONS) < 0:

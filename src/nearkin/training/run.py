@@ -23,7 +23,7 @@ from nearkin.model.folder import check_destination
 from nearkin.model.model import Embedded
 from nearkin.model.seen import digests
 from nearkin.neighbors import Array
-from nearkin.pretrained.bases import DEFAULT_BASES, Base, open_base
+from nearkin.pretrained.bases import DEFAULT_BASES, Base, is_model, open_base
 from nearkin.training.adapting import Start
 from nearkin.training.choosing import fitted_kind, kind_name, possible_split
 from nearkin.training.features import Features
@@ -70,8 +70,12 @@ def train(
         _check_far(far, dataset.take(np.flatnonzero(held)), split)
     if recipe.needs_network:
         import_module("nearkin.training.deep.objective").check(recipe, has_identities=dataset.judgements is None)
+    if resume and not beside(out, "checkpoint").exists() and out.exists() and any(out.iterdir()):
+        raise NearkinError(f"{out} is finished: there is no {out.name}.checkpoint. Leave --resume out to train anew.")
     if base is None:
         base = DEFAULT_BASES.get(kind := kind_name(kind, dataset))
+    elif kind is None and dataset.forged is not None and not is_model(base):
+        kind = "signature" if kind_name(None, dataset) == "signature" else None
     if detector is not None and (kind != "face" or base is not None):
         raise NearkinError("A detector is for faces that are learned from scratch. A base brings its own.")
     if base is None:
@@ -95,7 +99,8 @@ def train(
     seen = task.seen if model.seen is None else np.union1d(task.seen, model.seen)
     model = replace(model, training=origin | summary | best.details, seen=seen)
     model.save(out)
-    if not best.details["interrupted"]:
+    # Only these two read the checkpoint, so without them it may hold the better network still.
+    if not best.details["interrupted"] and {"network", "fine-tuning"} & set(best.details["tried"]):
         place.checkpoint.unlink(missing_ok=True)
 
     sample = task.fit.genuine()
@@ -134,13 +139,22 @@ def _from_base(
         held[~known] = hold_out(loaded.take(np.flatnonzero(~known)), split, recipe.seed)
     task = _task(kind, dataset, prepared, held, split, budget)
     seconds = base.export_seconds + budget.spent() - began
-    features = Features(base.model, vectors, task.fit, embed_variations(base.model, task.fit.dataset, budget))
-    return task, Start(base, features, seconds), prepared.skipped
+    # Half of the scored items come in another guise, or a candidate that tells scanners apart would win.
+    half, places = np.arange(0, len(task.scored.places), 2), task.scored.places.copy()
+    positions, varied = embed_variations(base.model, kind.variations()[:1], task.scored.dataset.take(half), budget)
+    places[half[positions]] = len(vectors) + np.arange(len(varied))
+    variations = embed_variations(base.model, kind.variations(), task.fit.dataset, budget)
+    features = Features(base.model, np.concatenate([vectors, varied]), task.fit, variations)
+    return replace(task, scored_places=places), Start(base, features, seconds), prepared.skipped
 
 
 def _task(kind: Kind, dataset: Dataset, prepared: Prepared, held: Array, split: str, budget: Budget) -> Task:
     whole = Part(dataset.take(prepared.kept), prepared.rows, np.arange(len(held)))
-    return Task(kind, whole.take(np.flatnonzero(~held)), whole.take(np.flatnonzero(held)), split, budget.seconds)
+    tested = held
+    if not kind.repeats_by_chance and (split == "sample" or dataset.judgements is not None):
+        hashes = digests(prepared.rows)
+        tested = held & ~np.isin(hashes, hashes[~held])  # a copy of a training item tests nothing
+    return Task(kind, whole.take(np.flatnonzero(~held)), whole.take(np.flatnonzero(tested)), split, budget.seconds)
 
 
 def _check_far(far: float, held: Dataset, split: str) -> None:

@@ -58,6 +58,8 @@ class Task:
     held: Part
     split: str
     seconds: float
+    scored_places: Array | None = None
+    """Where the cached features of `scored` lie, if not at its items' own places."""
 
     def __post_init__(self) -> None:
         for dataset, *_ in (self.fit.genuine(), self.held.genuine()):
@@ -70,7 +72,7 @@ class Task:
             elif dataset.identities < 2 or dataset.identities == len(dataset):
                 raise NearkinError(
                     "Too few usable items are left to train on some and test on others. "
-                    "Mend the skipped files, or add identities with two or more items."
+                    "Mend the skipped files, or add identities with two or more items that differ."
                 )
 
     @property
@@ -85,7 +87,8 @@ class Task:
     def scored(self) -> Part:
         """The held-out items that are embedded for each score: few enough to do so often."""
         most = int(np.clip(10 * self.seconds, 1000, 4000))
-        return self.held if self.is_judged else self.held.take(some_identities(self.held.dataset.owners, most, each=6))
+        some = self.held if self.is_judged else self.held.take(some_identities(self.held.dataset.owners, most, each=6))
+        return some if self.scored_places is None else some._replace(places=self.scored_places)
 
     @cached_property
     def seen(self) -> Array:

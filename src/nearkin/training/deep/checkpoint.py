@@ -21,7 +21,7 @@ class Checkpoint:
     """`saved` is what to resume from."""
 
     def __init__(self, place: Place, seen: Array) -> None:
-        (model, key, resume), self.path = place, place.checkpoint
+        (_, key, resume), self.path = place, place.checkpoint
         self._key = hashlib.sha256(json.dumps(key).encode()).hexdigest()
         self._fixed: dict[str, int] = {}
         self.saved: dict[str, Any] | None = None
@@ -30,8 +30,6 @@ class Checkpoint:
         if resume and self.path.exists():
             self.saved = self._read()
             self._fixed, self.seen = self.saved["fixed"], np.union1d(seen, self.saved["seen"].numpy())
-        elif resume and model.exists() and any(model.iterdir()):
-            raise NearkinError(f"{model} is finished: there is no {self.path.name}. Leave --resume out to train anew.")
         elif resume:
             log.warning("There is no %s to resume from, so training starts anew.", self.path)
         elif self.path.exists():
