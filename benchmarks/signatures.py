@@ -11,6 +11,7 @@ from scipy.spatial.distance import cdist, pdist
 
 import nearkin
 from nearkin.data import read
+from nearkin.data.splits import hold_out
 from nearkin.metrics import Roc
 from nearkin.metrics.skilled import Forged
 
@@ -43,22 +44,20 @@ def margins(calibration, dataset, references, probes, k=5):
     return Roc.of(*map(np.concatenate, found))
 
 
-def promises(model, folder, splits=100):
+def promises(model, folder, test, clean, splits=100):
     """Calibrate on 10 of the writers that training never saw, and measure on the others."""
-    tested = [model.unseen(folder / part, "identity")[0] for part in ("train", "test")]
-    sides = tested, [each.forgeries for each in tested]
-    vectors, labels = (
-        [np.concatenate([field(each) for each in side]) for side in sides]
-        for field in (lambda each: each.vectors, lambda each: each.dataset.labels)
-    )
+    held = read(folder).mixed()
+    held = held.take(np.flatnonzero(hold_out(held, "identity", 0)))
+    vectors = np.concatenate([model.embed(held.items), clean])
+    labels, forged = np.concatenate([held.labels, test.labels]), np.concatenate([held.forged, test.forged])
 
     def of(writers):
-        masks = [np.isin(each, writers) for each in labels]
-        return Forged(vectors[0][masks[0]], labels[0][masks[0]], vectors[1][masks[1]], labels[1][masks[1]])
+        own, fake = (np.isin(labels, writers) & (forged == side) for side in (False, True))
+        return Forged(vectors[own], labels[own], vectors[fake], labels[fake])
 
     results = []
     for seed in range(splits):
-        known, new = np.split(np.random.default_rng(seed).permutation(np.unique(labels[0])), [10])
+        known, new = np.split(np.random.default_rng(seed).permutation(np.unique(labels)), [10])
         calibration, others = of(known).calibrate(None, "identity"), of(new)
         results.append([(each.far, each.frr) for k in (1, 5) for each in others.rates(k, calibration)[:1]])
     row("references", f"splits that keep far {calibration.far:.3g}", "mean far", "mean frr")
@@ -88,7 +87,7 @@ def main():
     ):
         roc = margins(model.calibration, dataset, references, probes, k)
         row(name, k, f"{roc.eer:.2%}", f"{roc.far(0):.1%}", f"{roc.frr(0):.1%}")
-    promises(model, options.data / "cedar")
+    promises(model, options.data / "cedar/train", dataset, clean)
 
 
 if __name__ == "__main__":

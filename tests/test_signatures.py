@@ -13,7 +13,6 @@ from scipy.spatial.distance import cdist, pdist
 from sklearn.datasets import load_sample_images
 
 import nearkin
-
 from nearkin import NearkinError
 from nearkin.data import read
 from nearkin.data.splits import hold_out

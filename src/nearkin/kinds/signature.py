@@ -17,7 +17,7 @@ from nearkin.neighbors import Array
 _LONGEST_SIDE = 1000
 _MARGIN, _FILL = 8, 0.7
 _PEN = 200  # the pen's usual depth, of 255, so that heavier strokes stay apart from it
-_RESCANS = 2
+_RESCANS = 3
 
 
 @dataclass
@@ -70,6 +70,9 @@ class _Rescanned(Signature):
         zoom, resample = np.exp(rng.uniform(np.log(0.5), np.log(1.3))), Image.Resampling(int(rng.integers(1, 4)))
         grey = grey.resize((math.ceil(grey.width * zoom), math.ceil(grey.height * zoom)), resample)
         tones = (np.asarray(grey) / 255) ** np.exp(rng.uniform(-0.3, 0.3)) * rng.uniform(200, 255)
+        if rng.random() < 1 / 3:  # scanners whiten the paper, and faint strokes with it
+            paper = np.median(tones)
+            tones = np.minimum(np.where(tones < paper - 20, tones, 255), paper * rng.uniform(0.8, 1))
         if rng.random() < 1 / 3:
             ruled = (np.arange(len(tones)) + rng.integers(100)) % (grey.width // rng.integers(6, 13) + 8)
             tones[ruled < rng.integers(1, 3)] *= rng.uniform(0.5, 0.9)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearkin.metrics.calibration import Calibration, Rule, check_forged_far, forged_floor
+from nearkin.metrics.calibration import TRIALS_A_WRITER, Calibration, Rule, check_forged_far, forged_floor
 from nearkin.metrics.fitting import ALPHAS, TEMPLATE_COUNTS, calibrate, rates_from
 from nearkin.metrics.inputs import encode
 from nearkin.metrics.roc import Roc
@@ -14,6 +14,9 @@ from nearkin.metrics.trials import bounded_curve
 from nearkin.neighbors import Array, Points
 
 _DRAWS, _MOST_WRITERS, _MOST_EACH = 12, 2000, 50
+# One more than the floor counts. With as many, one freak forgery would set the threshold at the floor; with more,
+# a few writers that happen to be hard to forge would break the promise.
+_MOST_TRIALS_A_WRITER = TRIALS_A_WRITER + 1
 
 
 class _Scores(NamedTuple):
@@ -114,10 +117,9 @@ class Forged:
 
         alpha = max(ALPHAS, key=separation) if k > 1 else 0.0
         writers, floor = forged.writer.astype(int), self.floor(k)
-        forgeries = sum(len(each) for own, each, _ in self._writers if len(own) >= k)
+        trials = sum(min(len(each), _MOST_TRIALS_A_WRITER) for own, each, _ in self._writers if len(own) >= k)
         weights = 1 / np.bincount(writers)[writers]
-        curve = bounded_curve(scores(forged, alpha), writers[:, None], weights, floor, forgeries)
-        curve = replace(curve, spotless_up_to=max(floor, fars[0]))
+        curve = bounded_curve(scores(forged, alpha), writers[:, None], weights, floor, trials)
         base = np.array([curve.threshold_for(rate) for rate in fars])
         own = np.sort(scores(genuine, alpha))
         frr = 1 - np.searchsorted(own, base, side="right") / len(own) if len(own) else None

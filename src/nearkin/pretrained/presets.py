@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 PHOTO = "facebook/dinov2-small@ed25f3a31f01632728cabb09d1542f84ab7b0056"
 TEXT = "sentence-transformers/all-MiniLM-L6-v2@1110a243fdf4706b3f48f1d95db1a4f5529b4d41"
-SIGNATURE = "timm/resnet18.a1_in1k@491b427b45c94c7fb0e78b5474cc919aff584bbf"
+SIGNATURE = "timm/resnet50.a1_in1k@767268603ca0cb0bfe326fa87277f19c419566ef"
 _YUNET = (
     "opencv/face_detection_yunet",
     "face_detection_yunet_2023mar.onnx",

@@ -1,4 +1,4 @@
-"""The kind and the split that suit the data."""
+"""The kind, the base and the split that suit the data."""
 
 import logging
 import os
@@ -18,6 +18,8 @@ from nearkin.kinds.face import USUAL_LANDMARKS, Face
 from nearkin.kinds.table import Table
 from nearkin.kinds.vector import Vector
 from nearkin.metrics.inputs import as_vectors
+from nearkin.model import Model
+from nearkin.pretrained.bases import DEFAULT_BASES, Base, is_model, open_base
 from nearkin.pretrained.presets import face_detector
 
 log = logging.getLogger(__name__)
@@ -48,6 +50,26 @@ def possible_split(dataset: Dataset, split: str) -> str:
     return split
 
 
+def starting_point(
+    name: str | None, base: Model | str | os.PathLike[str] | None, detector: str | os.PathLike[str] | None, fit: Dataset
+) -> Base | Kind:
+    """The base that was named or that the kind has by default; or else the kind, to learn from scratch."""
+    if base is None:
+        base = DEFAULT_BASES.get(name := kind_name(name, fit))
+    elif name is None and fit.forged is not None and not is_model(base) and kind_name(None, fit) == "signature":
+        name = "signature"
+    if detector is not None and (name != "face" or base is not None):
+        raise NearkinError("A detector is for faces that are learned from scratch. A base brings its own.")
+    if base is None:
+        return _fitted_kind(name, fit, detector)
+    opened = open_base(base, name)
+    if name not in (None, opened.model.kind.name):
+        raise NearkinError(
+            f"The base {opened.name} is of the kind {opened.model.kind.name}, not {name}. Leave --kind out."
+        )
+    return opened
+
+
 def kind_name(name: str | None, dataset: Dataset) -> str:
     """The kind that was asked for, if it fits the data, or else the one that the items look like."""
     items = dataset.items
@@ -72,8 +94,8 @@ def kind_name(name: str | None, dataset: Dataset) -> str:
     return name
 
 
-def fitted_kind(name: str, dataset: Dataset, detector: str | os.PathLike[str] | None) -> Kind:
-    """A kind that starts from scratch, with what its preparation learns from the training items."""
+def _fitted_kind(name: str | None, dataset: Dataset, detector: str | os.PathLike[str] | None) -> Kind:
+    """With what its preparation learns from the training items."""
     if name == "vector":
         return Vector(as_vectors(dataset.items).shape[1])
     if name == "table":

@@ -14,9 +14,10 @@ from nearkin.model.head import Head, Layer
 from nearkin.neighbors import Array
 from nearkin.training.task import Candidate, Part
 
-_WIDEST = 1024
+_WIDEST, _REDUCED = 2048, 1024
 _MOST_ROWS = 20_000
-_STRESS_ON_FORGERS, _WORTH_OF_OTHER_WRITERS = 0.2, 50
+_STRESS_ON_FORGERS, _WORTH_OF_OTHER_WRITERS = 0.35, 50
+_WEIGHT_OF_VARIATIONS = 0.1  # enough to tame them; more would also hide the quality of the strokes
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Features:
     """One row for each item that was loaded."""
     fit: Part
     variations: tuple[Array, Array] | None = None
-    """Positions in `fit`, and the vectors of those items in other guises."""
+    """The places of some items, and their vectors in other guises."""
 
     def candidate(self, name: str, layers: Head, details: dict[str, Any] | None = None) -> Candidate:
         """The model with these layers on top."""
@@ -57,23 +58,17 @@ class Features:
         from sklearn.utils.extmath import randomized_svd
 
         dataset, vectors = self.fit.dataset, self.of(self.fit)
-        if self.variations is not None and dataset.judgements is None:
-            dataset = dataset.take(np.concatenate([np.arange(len(dataset)), self.variations[0]]))
-            vectors = np.concatenate([vectors, self.variations[1]])
         centre, spread = vectors.mean(axis=0), vectors.std(axis=0)
         # Some encoders have dead outputs, whose rounding noise must not be scaled up like the others.
         scale = np.maximum(spread, 0.1 * spread.mean() + 1e-12)
         vectors, basis = (vectors - centre) / scale, np.diag(1 / scale)
         if len(centre) > _WIDEST:
             some = vectors[:: 1 + len(vectors) // _MOST_ROWS]
-            axes = randomized_svd(some, min(_WIDEST, len(some)), n_iter=1, random_state=0)[2]
+            axes = randomized_svd(some, min(_REDUCED, len(some)), n_iter=1, random_state=0)[2]
             vectors, basis = vectors @ axes.T, axes / scale
         unlike = vectors
         if dataset.judgements is not None:
             alike = np.subtract(*vectors[dataset.judgements.alike.T]) / np.sqrt(2)
-            if self.variations is not None:
-                positions, varied = self.variations
-                alike = np.concatenate([alike, ((varied - centre) @ basis.T - vectors[positions]) / np.sqrt(2)])
         elif dataset.forged is not None and self.has_forgeries:
             forged, owners = dataset.forged, dataset.owners
             alike = residuals(vectors[~forged], encode(owners[~forged]))
@@ -82,6 +77,10 @@ class Features:
             unlike = np.concatenate([gaps, vectors * np.sqrt(_WORTH_OF_OTHER_WRITERS / len(vectors))])
         else:
             alike = residuals(vectors, dataset.codes)
+        if self.variations is not None and len(self.variations[0]):
+            places, varied = self.variations
+            changes = (varied - self.vectors[places]) @ basis.T
+            alike = np.concatenate([alike, changes * np.sqrt(_WEIGHT_OF_VARIATIONS * len(alike) / len(changes))])
         return centre, basis, Whitener(alike.astype(np.float64), unlike.astype(np.float64))
 
 

@@ -14,6 +14,7 @@ from nearkin.metrics.inputs import places
 from nearkin.model import Model
 from nearkin.neighbors import Array, cores
 from nearkin.training.settings import Budget
+from nearkin.training.task import Part
 
 log = logging.getLogger(__name__)
 
@@ -44,16 +45,16 @@ def load_and_embed(model: Model, dataset: Dataset, budget: Budget) -> tuple[Prep
     return Prepared.join(parts).most_or_error(), np.concatenate(vectors)
 
 
-def embed_variations(model: Model, kinds: list[Kind], dataset: Dataset, budget: Budget) -> tuple[Array, Array]:
-    """The vectors of these items under other preparations, as many as there is time for, after their positions."""
-    positions, vectors = [np.empty(0, int)], [np.empty((0, model.dim), np.float32)]
-    order = np.random.default_rng(0).permutation(len(dataset))
-    for part in chain.from_iterable(kind.chunks(dataset.items, order) for kind in kinds):
-        positions.append(part.kept)
+def embed_variations(model: Model, kinds: list[Kind], items: Part, budget: Budget) -> tuple[Array, Array]:
+    """The vectors of these items under other preparations, as many as there is time for, after their places."""
+    found, vectors = [np.empty(0, int)], [np.empty((0, model.dim), np.float32)]
+    order = np.random.default_rng(0).permutation(len(items.places))
+    for part in chain.from_iterable(kind.chunks(items.dataset.items, order) for kind in kinds):
+        found.append(items.places[part.kept])
         vectors.append(model.encode(part.rows))
         if budget.left(_SHARE_WITH_VARIATIONS) < 0:
             break
-    return np.concatenate(positions), np.concatenate(vectors)
+    return np.concatenate(found), np.concatenate(vectors)
 
 
 def _order(dataset: Dataset, items_a_visit: int) -> Array:

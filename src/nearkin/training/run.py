@@ -10,11 +10,10 @@ from typing import Any
 import numpy as np
 
 from nearkin import report
-from nearkin.data import Dataset, Skipped, read
+from nearkin.data import Dataset, read
 from nearkin.data.splits import hold_out, some_identities
-from nearkin.errors import NearkinError, require_extra
+from nearkin.errors import NearkinError
 from nearkin.files import beside
-from nearkin.kinds import Kind, Prepared
 from nearkin.metrics.calibration import check_far, check_forged_far, far_floor, forged_floor
 from nearkin.metrics.fitting import check_split
 from nearkin.metrics.judged import judged_units
@@ -22,15 +21,11 @@ from nearkin.model import Model
 from nearkin.model.folder import check_destination
 from nearkin.model.model import Embedded
 from nearkin.model.seen import digests
-from nearkin.neighbors import Array
-from nearkin.pretrained.bases import DEFAULT_BASES, Base, is_model, open_base
-from nearkin.training.adapting import Start
-from nearkin.training.choosing import fitted_kind, kind_name, possible_split
-from nearkin.training.features import Features
-from nearkin.training.ladder import climb, needs_network, warm_up
-from nearkin.training.loading import embed_variations, load, load_and_embed
+from nearkin.pretrained.bases import Base
+from nearkin.training.choosing import possible_split, starting_point
+from nearkin.training.ladder import climb
+from nearkin.training.preparing import from_base, from_scratch
 from nearkin.training.settings import Budget, Place, Recipe
-from nearkin.training.task import Part, Task
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +51,7 @@ def train(
 ) -> Model:
     """Learn what "the same" means for `data`, a path, a DataFrame or (items, labels), and calibrate on a held-out part.
 
-    `base` is an earlier model, or a timm or Hugging Face encoder; photos and texts have a default.
+    `base` is an earlier model, or a timm or Hugging Face encoder; photos, signatures and texts have a default.
     The model goes to the folder `out`, and a report to `out`.report.html. `minutes` covers the whole
     call; `steps` with `seed` repeats exactly. Ctrl-C keeps the best network so far, and `resume` goes on.
     """
@@ -72,26 +67,18 @@ def train(
         import_module("nearkin.training.deep.objective").check(recipe, has_identities=dataset.judgements is None)
     if resume and not beside(out, "checkpoint").exists() and out.exists() and any(out.iterdir()):
         raise NearkinError(f"{out} is finished: there is no {out.name}.checkpoint. Leave --resume out to train anew.")
-    if base is None:
-        base = DEFAULT_BASES.get(kind := kind_name(kind, dataset))
-    elif kind is None and dataset.forged is not None and not is_model(base):
-        kind = "signature" if kind_name(None, dataset) == "signature" else None
-    if detector is not None and (kind != "face" or base is not None):
-        raise NearkinError("A detector is for faces that are learned from scratch. A base brings its own.")
-    if base is None:
-        chosen = fitted_kind(kind or "", dataset.take(np.flatnonzero(~held)), detector)
-        task, start, skipped = _from_scratch(chosen, dataset, held, split, recipe, budget)
+    chosen = starting_point(kind, base, detector, dataset.take(np.flatnonzero(~held)))
+    if isinstance(chosen, Base):
+        task, start, skipped = from_base(chosen, dataset, held, split, recipe, budget)
     else:
-        task, start, skipped = _from_base(open_base(base, kind), kind, dataset, held, split, recipe, budget)
+        task, start, skipped = from_scratch(chosen, dataset, held, split, recipe, budget)
     log.info("Learning from %s, and holding out %s.", task.fit.dataset, task.held.dataset)
     origin = {"base": start.base.name} if start else {}
     place = Place(out, [task.kind.spec(), origin, split, repr(recipe), dataset.labels.tolist()], resume)
     best = climb(task, start, recipe, budget, place)
 
-    model, tested = (
-        best.model,
-        Embedded(task.held.dataset, best.embed(task.held), digests(task.held.rows), skipped).parted(),
-    )
+    model = best.model
+    tested = Embedded(task.held.dataset, best.embed(task.held), digests(task.held.rows), skipped).parted()
     if far_floor(*_evidence(tested.dataset, split)) < 1 and not (tested.forged and tested.forged.floor() >= 1):
         model = model.calibrated_on(tested, far, split)
     identities = None if task.is_judged else task.fit.dataset.identities
@@ -109,52 +96,6 @@ def train(
     findings = report.examine(model, tested, trained_on=(sample.dataset, best.embed(sample)), frozen=frozen)
     report.write(beside(out, "report.html"), findings)
     return model
-
-
-def _from_scratch(
-    kind: Kind, dataset: Dataset, held: Array, split: str, recipe: Recipe, budget: Budget
-) -> tuple[Task, Start | None, list[Skipped]]:
-    if needs_network(kind, recipe):
-        require_extra("train", "torch", "loky")
-    dataset = replace(dataset, items=kind.collect(dataset.items))
-    prepared = load(kind, dataset, budget, meanwhile=lambda: warm_up(kind, recipe))
-    return _task(kind, dataset, prepared, held[prepared.kept], split, budget), None, prepared.skipped
-
-
-def _from_base(
-    base: Base, name: str | None, dataset: Dataset, held: Array, split: str, recipe: Recipe, budget: Budget
-) -> tuple[Task, Start | None, list[Skipped]]:
-    kind, began = base.model.kind, budget.spent()
-    if name not in (None, kind.name):
-        raise NearkinError(f"The base {base.name} is of the kind {kind.name}, not {name}. Leave --kind out.")
-    dataset = replace(dataset, items=kind.collect(dataset.items))
-    log.info("Embedding the items with %s.", base.name)
-    prepared, vectors = load_and_embed(base.model, dataset, budget)
-    loaded, held = dataset.take(prepared.kept), held[prepared.kept]
-    known = base.model.has_seen(Embedded(loaded, vectors, digests(prepared.rows), []), split)
-    if (known & held).any():  # the base's errors on its own training data would look too rare
-        if known.all():
-            raise NearkinError("The base was trained on this data, so none is left to test on. Add new items.")
-        held = np.zeros_like(known)
-        held[~known] = hold_out(loaded.take(np.flatnonzero(~known)), split, recipe.seed)
-    task = _task(kind, dataset, prepared, held, split, budget)
-    seconds = base.export_seconds + budget.spent() - began
-    # Half of the scored items come in another guise, or a candidate that tells scanners apart would win.
-    half, places = np.arange(0, len(task.scored.places), 2), task.scored.places.copy()
-    positions, varied = embed_variations(base.model, kind.variations()[:1], task.scored.dataset.take(half), budget)
-    places[half[positions]] = len(vectors) + np.arange(len(varied))
-    variations = embed_variations(base.model, kind.variations(), task.fit.dataset, budget)
-    features = Features(base.model, np.concatenate([vectors, varied]), task.fit, variations)
-    return replace(task, scored_places=places), Start(base, features, seconds), prepared.skipped
-
-
-def _task(kind: Kind, dataset: Dataset, prepared: Prepared, held: Array, split: str, budget: Budget) -> Task:
-    whole = Part(dataset.take(prepared.kept), prepared.rows, np.arange(len(held)))
-    tested = held
-    if not kind.repeats_by_chance and (split == "sample" or dataset.judgements is not None):
-        hashes = digests(prepared.rows)
-        tested = held & ~np.isin(hashes, hashes[~held])  # a copy of a training item tests nothing
-    return Task(kind, whole.take(np.flatnonzero(~held)), whole.take(np.flatnonzero(tested)), split, budget.seconds)
 
 
 def _check_far(far: float, held: Dataset, split: str) -> None:

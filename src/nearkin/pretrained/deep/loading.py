@@ -27,7 +27,7 @@ def load_network(repository: Repository, *, for_signatures: bool = False) -> Pre
             "Choose another base, or export it to ONNX yourself and use `nearkin import`."
         )
     if for_signatures and "architecture" not in config:
-        raise NearkinError(f"Signatures need a convolutional network of timm, such as resnet34, not {repository.name}.")
+        raise NearkinError(f"Signatures need a convolutional network of timm, such as resnet18, not {repository.name}.")
     try:
         with torch.random.fork_rng([]):
             network = _timm(repository, for_signatures) if "architecture" in config else _transformers(repository)

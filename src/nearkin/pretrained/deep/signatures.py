@@ -11,7 +11,7 @@ from nearkin.model import Model
 from nearkin.pretrained.deep.export import as_model
 from nearkin.pretrained.deep.network import Pretrained
 
-STAGES = (0, 1, 2, 3)
+STAGES = (0, 1, 2)
 
 
 class InkNetwork(Pretrained):

@@ -43,7 +43,10 @@ def train_head(
     spread = whitening(features.of(task.fit)).std() or np.float32(1)
     first = Layer(whitening.weights / spread, whitening.bias / spread)
     fit, held = (part._replace(rows=first(features.of(part))) for part in (task.fit, task.held))
-    task, dim = replace(task, kind=Vector(len(first.bias)), fit=fit, held=held, scored_places=None), recipe.dim or _HEAD_DIM
+    task, dim = (
+        replace(task, kind=Vector(len(first.bias)), fit=fit, held=held, scored_places=None),
+        recipe.dim or _HEAD_DIM,
+    )
     with seeded_device(recipe.seed) as device:
         hidden, last = nn.Linear(len(first.bias), _HEAD_WIDTH), nn.Linear(_HEAD_WIDTH, dim)
         network = nn.Sequential(_Noise(), hidden, nn.ReLU(), last).to(device)
