@@ -26,6 +26,7 @@ _LABELS = (
 _PATHS = ("path", "file", "filename", "file name", "file path", "filepath", "image", "image path", "photo")
 _GENUINE = re.compile(r"(is.?)?(genuine|authentic|fake)", re.IGNORECASE)
 _FEW_VALUES = 5
+_WORD = re.compile(r"[\u0e00-\u0e7f\u3040-\u9fff]|[^\W\d_]+")
 _FILE_NAME = re.compile(r".*\.(png|jpe?g|hei[cf]|avif|webp|tiff?|bmp|gif|p[gp]m|txt|md)", re.IGNORECASE)
 
 
@@ -56,8 +57,8 @@ def from_rows(rows: Rows, folder: Path, label: str | None, item: str | None, *, 
         )
         rows, labels = rows[np.flatnonzero(~gaps)], labels[~gaps]
     named = rows.find([item])[0] if item else None
-    item = named if named and are_paths(rows.columns[named], folder) else None if named else _path_column(rows, folder)
-    if item is None:
+    item = named or _path_column(rows, folder)
+    if item is None or (named and not are_paths(rows.columns[named], folder)):
         if text := named or _text_column(rows):
             log.log(logging.INFO if labelled else logging.DEBUG, "The texts are in the column %r.", text)
             return Dataset.of(replace(rows, text=text), labels)
@@ -101,9 +102,8 @@ def text_rows(rows: Rows) -> Rows:
 def are_paths(cells: Array, folder: Path) -> bool:
     """Whether most cells lead to files, or at least end as the names of files do."""
     some = [as_text(cell) for cell in cells[:20].tolist()]
-    return 2 * sum(bool(_FILE_NAME.fullmatch(cell)) or os.path.isfile(folder / as_path(cell)) for cell in some) > len(
-        some
-    )
+    files = [cell for cell in some if _FILE_NAME.fullmatch(cell) or os.path.isfile(folder / as_path(cell))]
+    return 2 * len(files) > len(some)
 
 
 def _text_column(rows: Rows) -> str | None:
@@ -118,9 +118,7 @@ def _text_column(rows: Rows) -> str | None:
 def _words(column: Array) -> float:
     """How many words a usual cell has. In scripts that set no spaces, each character counts."""
     some = column[:: 1 + len(column) // 100].tolist()
-    return float(
-        np.median([len(re.findall(r"[\u0e00-\u0e7f\u3040-\u9fff]|[^\W\d_]+", as_text(cell))) for cell in some])
-    )
+    return float(np.median([len(_WORD.findall(as_text(cell))) for cell in some]))
 
 
 def _label_column(rows: Rows, *, required: bool) -> str | None:

@@ -15,7 +15,7 @@ from nearkin.gallery.index import pack
 from nearkin.gallery.store import Template
 from nearkin.kinds import Kind
 from nearkin.model import Model
-from nearkin.model.model import Embedded
+from nearkin.model.embedded import Embedded
 from nearkin.model.seen import digests
 
 

@@ -79,10 +79,16 @@ class Gallery:
         return Enrolment(1, self._add(model, make_templates(embedded, metadata), replace), [], [])
 
     def enroll_many(
-        self, identities: Any, items: Any, *, metadata: dict[str, Any] | None = None, replace: bool = False
+        self,
+        identities: Any,
+        items: Any,
+        *,
+        metadata: dict[str, Any] | None = None,
+        replace: bool = False,
+        region: Any = None,
     ) -> Enrolment:
         """As `enroll_from`, with one identity for each item."""
-        return self.enroll_from(Dataset.of(items, identities), metadata=metadata, replace=replace)
+        return self.enroll_from(Dataset.of(items, identities), metadata=metadata, replace=replace, region=region)
 
     def enroll_from(
         self, data: Any, *, metadata: dict[str, Any] | None = None, replace: bool = False, region: Any = None

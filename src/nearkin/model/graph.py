@@ -24,6 +24,10 @@ class Graph:
         self.outputs = self._model.graph.output
         self.opset = next(each.version for each in self._model.opset_import if each.domain in ("", "ai.onnx"))
         self.ranks = {each.name: len(each.type.tensor_type.shape.dim) for each in self._model.graph.value_info}
+        self.readers: defaultdict[str, list[int]] = defaultdict(list)
+        for place, node in enumerate(self.original):
+            for name in node.input:
+                self.readers[name].append(place)
         self._prefix = f"nearkin{len(self.original)}"
 
     def add(self, operation: str, *inputs: str | Array, output: str | None = None, **attributes: Any) -> str:
@@ -43,6 +47,15 @@ class Graph:
         tensor = self.constants.get(name)
         is_matrix = tensor is not None and len(tensor.dims) == 2 and tensor.data_type == TensorProto.FLOAT
         return numpy_helper.to_array(self.constants[name]) if is_matrix else None
+
+    def bias_after(self, name: str, width: int) -> tuple[str, str]:
+        """The constant that is added to this tensor, and the sum; or "" and the tensor, if anything else reads it."""
+        readers = [self.original[place] for place in self.readers[name]]
+        if len(readers) == 1 and readers[0].op_type == "Add" and name not in {each.name for each in self.outputs}:
+            for bias in readers[0].input:
+                if bias in self.constants and list(self.constants[bias].dims) == [width]:
+                    return bias, readers[0].output[0]
+        return "", name
 
     def to_bytes(self, *, without: frozenset[str] | set[str] = frozenset()) -> bytes:
         """`without` names constants that no node needs any more."""
@@ -84,14 +97,11 @@ def with_output(onnx: bytes, output: str | None, pooling: str | None) -> bytes:
 
 def spare_unread_tokens(onnx: bytes) -> bytes:
     """Where only the first token is read in the end, compute what follows the last attention for it alone."""
-    graph, readers = Graph(onnx), defaultdict(list)
-    for place, node in enumerate(graph.original):
-        for name in node.input:
-            readers[name].append(place)
+    graph = Graph(onnx)
     outputs = {each.name for each in graph.outputs}
     narrow: set[int] = set()
     for place, node in reversed(list(enumerate(graph.original))):
-        unread = outputs.isdisjoint(node.output) and narrow.issuperset(readers[node.output[0]])
+        unread = outputs.isdisjoint(node.output) and narrow.issuperset(graph.readers[node.output[0]])
         if _reads_first_token(graph, node) or (unread and _goes_token_by_token(graph, node)):
             narrow.add(place)
 

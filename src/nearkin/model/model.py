@@ -9,21 +9,21 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
 from nearkin import kinds, metrics
-from nearkin.data import Dataset, Skipped, read
+from nearkin.data import Dataset, read
 from nearkin.encoder import Encoder
 from nearkin.errors import ItemError, NearkinError
 from nearkin.kinds import Kind, Prepared
 from nearkin.metrics import Calibration, OperatingPoint
 from nearkin.metrics.judged import calibrate_judged
 from nearkin.metrics.scoring import identity_distance
-from nearkin.metrics.skilled import Forged
 from nearkin.model import folder, head
 from nearkin.model.decision import Decision, required, succeed
+from nearkin.model.embedded import Embedded
 from nearkin.model.head import Head
 from nearkin.model.seen import digests, marks, name_digests
 from nearkin.neighbors import Array, unit
@@ -31,34 +31,6 @@ from nearkin.neighbors import Array, unit
 log = logging.getLogger(__name__)
 
 FORMAT = 1
-
-
-class Embedded(NamedTuple):
-    """The usable items of a data set, with their vectors."""
-
-    dataset: Dataset
-    vectors: Array
-    digests: Array
-    skipped: list[Skipped]
-    forgeries: "Embedded | None" = None
-
-    def take(self, kept: Array) -> "Embedded":
-        return self._replace(dataset=self.dataset.take(kept), vectors=self.vectors[kept], digests=self.digests[kept])
-
-    def parted(self) -> "Embedded":
-        """Of a mixed data set: the genuine items, with the forgeries beside them."""
-        forged = self.dataset.forged
-        if forged is None:
-            return self
-        plain = self._replace(dataset=replace(self.dataset, forged=None))
-        genuine, forgeries = (plain.take(np.flatnonzero(side)) for side in (~forged, forged))
-        is_forged = not set(genuine.dataset.labels).isdisjoint(forgeries.dataset.labels)
-        return genuine._replace(forgeries=forgeries if is_forged else None)
-
-    @property
-    def forged(self) -> Forged | None:
-        forgeries = self.forgeries
-        return forgeries and Forged(self.vectors, self.dataset.labels, forgeries.vectors, forgeries.dataset.labels)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -275,8 +247,8 @@ class Model:
     def _card(self) -> dict[str, Any]:
         preparation = self.kind.spec()
         names = ("dim", "unit_length", "fingerprint", "license", "threshold", "training")
-        head = {"format": FORMAT, "kind": preparation.pop("kind"), "preparation": preparation}
-        return head | {name: getattr(self, name) for name in names}
+        first = {"format": FORMAT, "kind": preparation.pop("kind"), "preparation": preparation}
+        return first | {name: getattr(self, name) for name in names}
 
     @property
     def _seen(self) -> Array:

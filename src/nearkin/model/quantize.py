@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 _WEIGHT_STEPS, _INPUT_STEPS = 64, 127
 _LEAST_SHARE = 0.5
 _MOST_ERROR, _FEWEST_PROBES = 0.15, 4
+_RUNTIME = "com.microsoft"  # the domain of onnxruntime's own operations
 _ONE, _MIDDLE = np.array(1, np.float32), np.array(128, np.uint8)
 
 
@@ -45,22 +46,20 @@ def _in_8_bits(onnx: bytes, *, by_token: bool) -> bytes | None:
     An image fills a run by itself, and gets one scale. Texts are short, so they share runs with a scale for each token.
     """
     graph, replaced, scaled = Graph(onnx), set(), {}
-    size = sum(np.prod(each.dims) for each in graph.constants.values())
+    size, taken_in = sum(np.prod(each.dims) for each in graph.constants.values()), set()
     for node in graph.original:
         if node.op_type == "MatMul" and (weights := graph.matrix(node.input[1])) is not None:
-            source, output = node.input[0], node.output[0]
+            source, output, (steps, step_sizes) = node.input[0], node.output[0], _scale_columns(weights)
             if by_token:
                 if source not in scaled:
                     scaled[source] = _scale_tokens(graph, source)
-                (tokens, scales), (steps, step_sizes) = scaled[source], _scale_columns(weights)
-                product = graph.add(
-                    "MatMulIntegerToFloat", tokens, steps, _ONE, step_sizes, _MIDDLE, domain="com.microsoft"
-                )
+                tokens, scales = scaled[source]
+                product = graph.add("MatMulIntegerToFloat", tokens, steps, _ONE, step_sizes, _MIDDLE, domain=_RUNTIME)
                 graph.add("Mul", product, scales, output=output)
             else:
-                graph.add(
-                    "DynamicQuantizeMatMul", source, *_scale_columns(weights), output=output, domain="com.microsoft"
-                )
+                bias, output = graph.bias_after(output, len(step_sizes))
+                graph.add("DynamicQuantizeMatMul", source, steps, step_sizes, "", bias, output=output, domain=_RUNTIME)
+                taken_in.add(output)
             replaced.add(node.input[1])
         elif node.op_type == "Gather" and (table := graph.matrix(node.input[0])) is not None:
             # The vocabulary is most of the file, which each command reads.
@@ -68,7 +67,7 @@ def _in_8_bits(onnx: bytes, *, by_token: bool) -> bytes | None:
             rows = graph.add("Gather", table.astype(np.float16), node.input[1], **axis)
             graph.add("Cast", rows, output=node.output[0], to=1)
             replaced.add(node.input[0])
-        else:
+        elif node.output[0] not in taken_in:
             graph.nodes.append(node)
     if sum(np.prod(graph.constants[name].dims) for name in replaced) < _LEAST_SHARE * size:
         return None

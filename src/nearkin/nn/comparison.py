@@ -112,7 +112,8 @@ class _Split(torch.autograd.Function):
         matrix.scatter_(1, index, FAR if euclidean else -FAR)
         ctx.euclidean = euclidean
         ctx.save_for_backward(others, index, *((gathered, matrix, squares) if euclidean else ()))
-        return gathered, matrix
+        # Older compilers lose the gradient of an output that was changed in place.
+        return gathered, matrix.clone() if torch.compiler.is_compiling() else matrix
 
     @staticmethod
     @torch.autograd.function.once_differentiable

@@ -15,7 +15,7 @@ from nearkin.metrics.inputs import encode
 from nearkin.metrics.judged import JudgedEvaluation, evaluate_judged
 from nearkin.metrics.skilled import Rates
 from nearkin.model import Model
-from nearkin.model.model import Embedded
+from nearkin.model.embedded import Embedded
 from nearkin.neighbors import Array, unit
 from nearkin.report.columns import stretches
 from nearkin.report.mistakes import Located, Mistake, Suspect, suspects, worst_genuine, worst_impostors, worst_judged

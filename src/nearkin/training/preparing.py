@@ -10,7 +10,7 @@ from nearkin.data import Dataset, Skipped
 from nearkin.data.splits import hold_out
 from nearkin.errors import NearkinError, require_extra
 from nearkin.kinds import Kind, Prepared
-from nearkin.model.model import Embedded
+from nearkin.model.embedded import Embedded
 from nearkin.model.seen import digests
 from nearkin.neighbors import Array
 from nearkin.pretrained.bases import Base

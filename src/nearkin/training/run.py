@@ -18,8 +18,8 @@ from nearkin.metrics.calibration import check_far, check_forged_far, far_floor, 
 from nearkin.metrics.fitting import check_split
 from nearkin.metrics.judged import judged_units
 from nearkin.model import Model
+from nearkin.model.embedded import Embedded
 from nearkin.model.folder import check_destination
-from nearkin.model.model import Embedded
 from nearkin.model.seen import digests
 from nearkin.pretrained.bases import Base
 from nearkin.training.choosing import possible_split, starting_point
