@@ -59,7 +59,7 @@ def main():
     arguments.add_argument("--rounds", type=int, default=3)
     arguments.add_argument("encoders", nargs="*", default=["text", "photo"], help="presets, or names on the hub")
     options = arguments.parse_args()
-    row("encoder", "publisher, items/s", "nearkin", "ratio", "cosine, mean / least", "P@1, publisher / nearkin")
+    row("encoder", "publisher, items/s", "nearkin", "ratio", "cosine, mean / least", "P@1 / MAP@R", "nearkin's")
     for name in options.encoders:
         source = PRESETS[name].trainable.partition("@")[0] if name in PRESETS else name
         model = nearkin.load(name) if name in PRESETS else load_network(Repository.named(name)).to_model(stages=False)
@@ -77,11 +77,10 @@ def main():
         theirs, ours = np.median([[speed for _, speed in each] for each in rounds], axis=0)
         vectors = [each for each, _ in rounds[0]]
         cosines = np.vecdot(*vectors)
-        right = " / ".join(
-            f"{100 * nearkin.metrics.evaluate(each, dataset.labels).precision_at_1:.1f}" for each in vectors
-        )
+        found = [nearkin.metrics.evaluate(each, dataset.labels) for each in vectors]
+        right = (f"{100 * each.precision_at_1:.1f} / {100 * each.map_at_r:.1f}" for each in found)
         speeds = f"{theirs:.1f}", f"{ours:.1f}", f"{ours / theirs:.2f}"
-        row(source, *speeds, f"{cosines.mean():.4f} / {cosines.min():.4f}", right)
+        row(source, *speeds, f"{cosines.mean():.4f} / {cosines.min():.4f}", *right)
 
 
 if __name__ == "__main__":

@@ -56,7 +56,13 @@ def main():
             split, began = "identity" if variant == "unseen" else "sample", time.perf_counter()
             model = nearkin.train(data, Path(folder, "model"), minutes=options.minutes, split=split)
             seconds, card = round(time.perf_counter() - began), model.training
-        row(case, figures(model, queries, references), seconds, card["chosen"], card["tried"])
+        row(
+            case,
+            figures(model, queries, references),
+            seconds,
+            f"{card['chosen']}, shrinkage {card.get('shrinkage')}",
+            card["tried"],
+        )
 
 
 if __name__ == "__main__":

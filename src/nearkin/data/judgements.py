@@ -2,6 +2,7 @@
 
 import logging
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from nearkin.data.dataset import Dataset, counted
 from nearkin.data.labelled_tables import are_paths, as_path
 from nearkin.data.table import Rows, as_text, column_key
+from nearkin.data.table_files import with_plain_numbers
 from nearkin.errors import NearkinError
 from nearkin.metrics.judged import Judgements
 from nearkin.neighbors import Array
@@ -17,9 +19,8 @@ log = logging.getLogger(__name__)
 
 _ITEM = re.compile(r"[^\W\d] +[^\W\d]|\.[a-zA-Z]{3,4}$")  # a phrase, or the name of a file
 _ID = re.compile(r"\S*\d\S*")
-_VERDICTS = dict.fromkeys(("1", "1.0", "true", "yes", "y", "same"), True) | dict.fromkeys(
-    ("0", "0.0", "-1", "false", "no", "n", "different"), False
-)
+_VERDICTS = {"yes": True, "y": True, "same": True, "no": False, "n": False, "different": False}
+_VERDICTS |= {"true": True, "1": True, "false": False, "0": False, "-1": False}
 
 
 def judged_columns(rows: Rows) -> list[str] | None:
@@ -49,7 +50,9 @@ def from_judgements(rows: Rows, columns: list[str], folder: Path) -> Dataset:
             f"The columns {', '.join(columns)} hold numbers or ids, but judgements name their items by path "
             "or hold the texts. If they are features, name the identities' column with --label."
         )
-    items = [folder / as_path(cell) for cell in cells.flat] if files else [*cells.flat]
+    items = (
+        [folder / as_path(cell) for cell in cells.flat] if files else [" ".join(cell.split()) for cell in cells.flat]
+    )
     numbers = {item: number for number, item in enumerate(dict.fromkeys(items))}
     table = np.full((len(rows), 3), -1)
     table[:, : len(columns)] = np.reshape([numbers[item] for item in items], cells.shape)
@@ -62,7 +65,8 @@ def from_judgements(rows: Rows, columns: list[str], folder: Path) -> Dataset:
 
 
 def _verdicts(rows: Rows, name: str) -> Array:
-    cells = [as_text(cell).lower() for cell in rows.columns[name].tolist()]
+    column = with_plain_numbers(replace(rows, columns={name: rows.columns[name]})).columns[name]
+    cells = [as_text(cell).lower() for cell in column.tolist()]
     for row, cell in enumerate(cells):
         if cell not in _VERDICTS:
             raise NearkinError(

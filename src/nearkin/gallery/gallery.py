@@ -224,8 +224,17 @@ class Gallery:
         with self._view() as binding:
             revision = self._store.revision().templates
             if self._cached_index is None or self._cached_index.revision != revision:
-                self._cached_index = Index(self._store.templates(), binding.model.dim, revision)
+                self._cached_index = Index(self._all_templates(revision), binding.model.dim, revision)
             return binding, self._cached_index
+
+    def _all_templates(self, revision: int) -> builtins.list[Template]:
+        """Where new identities are the only change, as at a gate, only they are read."""
+        index = self._cached_index
+        if index and self._store.count() - len(index.templates) == revision - index.revision:
+            added = self._store.newest(revision - index.revision)
+            if {template.identity for template in added}.isdisjoint(index.identities):
+                return index.templates + added
+        return self._store.templates()
 
     def _add(self, model: Model, templates: builtins.list[Template], replace: bool) -> int:
         identities = {template.identity for template in templates}

@@ -91,7 +91,7 @@ class SqliteStore:
         added = self._db.executemany(
             f"INSERT INTO templates ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING", rows
         ).rowcount
-        self._count(added + updated)
+        self._revise(added + updated)
         return added
 
     def templates(self, identity: str | None = None) -> list[Template]:
@@ -101,16 +101,25 @@ class SqliteStore:
             rows = self._db.execute(f"SELECT {_COLUMNS} FROM templates WHERE identity = ? ORDER BY id", (identity,))
         return list(map(Template._make, rows))
 
+    def count(self) -> int:
+        return self._db.execute("SELECT count(*) FROM templates").fetchone()[0]
+
+    def newest(self, count: int) -> list[Template]:
+        last = "SELECT * FROM templates ORDER BY id DESC LIMIT ?"
+        return list(
+            map(Template._make, self._db.execute(f"SELECT {_COLUMNS} FROM ({last}) ORDER BY identity, id", (count,)))
+        )
+
     def remove(self, identities: Sequence[str]) -> int:
         removed = self._db.executemany("DELETE FROM templates WHERE identity = ?", zip(identities)).rowcount
-        self._count(removed)
+        self._revise(removed)
         return removed
 
     def close(self) -> None:
         with self._lock:
             self._db.close()
 
-    def _count(self, changes: int) -> None:
+    def _revise(self, changes: int) -> None:
         if changes:
             self._db.execute("UPDATE revision SET templates = templates + ?", (changes,))
 

@@ -46,6 +46,12 @@ class Store(Protocol):
     def templates(self, identity: str | None = None) -> list[Template]:
         """Those of one identity, or all: by identity, then oldest first."""
 
+    def count(self) -> int:
+        """Of templates."""
+
+    def newest(self, count: int) -> list[Template]:
+        """The templates that were added last: by identity, then oldest first."""
+
     def remove(self, identities: Sequence[str]) -> int:
         """Erase these identities. Gives the number of their templates."""
 

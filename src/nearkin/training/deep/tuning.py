@@ -24,7 +24,7 @@ _HEAD_WIDTH, _HEAD_DIM, _HEAD_BATCH, _HEAD_RATE, _HEAD_EPOCHS = 512, 128, 256, 3
 _IMAGES_A_BATCH, _TOKENS_A_BATCH = 16, 900
 _USUAL_WIDTH = 384
 # Epochs at most, the rate for images and that for texts. New identities suffer once the old are known by heart.
-_SCHEDULES = {"sample": (12, 1e-4, 2.5e-4), "identity": (3, 6e-5, 5e-5)}
+_SCHEDULES = {"sample": (12, 1e-4, 2.5e-4), "identity": (3, 6e-5, 2e-5)}
 _FEWEST_STEPS = 100
 _FINISHING_SECONDS = 5
 
