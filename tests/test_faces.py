@@ -188,7 +188,10 @@ def test_offline_only_cut_faces_are_learned_from_scratch(tmp_path, monkeypatch):
         ([face(*each) for each in zip(labels, range(32), strict=True)], labels), tmp_path / "m", kind="face", steps=24
     )
     model = nearkin.load(tmp_path / "m")
-    assert model.embed(face(50)).shape == (1, 128)
+    assert (
+        model.compare(face(50), face(50, 1), threshold=0).distance
+        < model.compare(face(50), face(51), threshold=0).distance
+    )
     for image in (Image.new("L", (90, 110)), face(50).resize((200, 112)), noise[0]):
         with pytest.raises(NearkinError, match="cut to one face"):
             model.embed(image)

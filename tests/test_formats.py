@@ -35,3 +35,9 @@ def test_a_gallery_and_its_model_give_the_same_answers(folder):
         assert [[each.identity, each.metadata] for each in gallery.list()] == stored["entries"]
         assert vars(gallery.verify("Åsa", probe)) == pytest.approx(stored["decision"], abs=1e-3)
         assert gallery.identify(probe).threshold == pytest.approx(stored["identify"], abs=1e-3)
+
+
+def test_a_text_model_keeps_its_tokenizer_and_its_head(folder):
+    stored, model = expected(folder)["text"], nearkin.load(folder / "text-model")
+    assert model.embed(stored["text"])[0] @ stored["vector"] > 0.99  # 8 bits round differently on other processors
+    assert model.calibration.threshold() == stored["threshold"]

@@ -66,23 +66,26 @@ def remake_templates(old: list[Template], old_kind: Kind, model: Model, dataset:
     # Identities that are not enrolled stay out: they may have been forgotten on purpose.
     enrolled = set(identities)
     dataset = dataset.take([row for row, label in enumerate(dataset.labels) if label in enrolled])
-    sources = {(each.identity, each.name): _item(each.source) for each in old if each.source}
-    if any(isinstance(each, Region) for each in sources.values()):
-        before = (
-            sources.get((label, os.path.basename(item_name(item) or "")))
-            for label, item in zip(dataset.labels, dataset.items, strict=True)
-        )
-        items = [
-            Region(item, was.box) if isinstance(was, Region) else item
-            for item, was in zip(dataset.items, before, strict=True)
-        ]
-        dataset = replace(dataset, items=items)
+    dataset = _in_their_regions(dataset, old)
     by_item = {(template.identity, template.name): template.metadata for template in old}
     by_identity = {template.identity: template.metadata for template in old}
     return [
         new._replace(metadata=by_item.get((new.identity, new.name), by_identity[new.identity]))
         for new in make_templates(model.embed_dataset(dataset, strict=True, enrolling=True), None)
     ]
+
+
+def _in_their_regions(dataset: Dataset, old: list[Template]) -> Dataset:
+    """A file that was enrolled by a region is known by its identity and name, and is cut in the same way."""
+    sources = {(each.identity, each.name): _item(each.source) for each in old if each.source}
+    boxes = {key: source.box for key, source in sources.items() if isinstance(source, Region)}
+    if not boxes:
+        return dataset
+    items = []
+    for label, item in zip(dataset.labels, dataset.items, strict=True):
+        box = boxes.get((label, os.path.basename(item_name(item) or "")))
+        items.append(Region(item, box) if box else item)
+    return replace(dataset, items=items)
 
 
 def _source(item: Any) -> bytes:

@@ -51,16 +51,15 @@ class Limits:
     def threshold(self, binding: Binding, index: Index, number: int, fpir: float | None) -> tuple[float, float | None]:
         """The largest distance at which to name identity `number`, and the fpir that this stands for."""
         model = binding.model
-        if model.calibration is not None or model.threshold is None:
-            calibration = required(model.calibration)
-            if fpir is None:
-                calibration.resolve(None)
+        if fpir is None or model.calibration is None:
+            model.decide(0, None, None)  # refuses a model that has no default threshold
         source, floor = best_source(binding, len(index))
         rate = _stated(fpir, floor, len(index))
         lenient = _verify_threshold(model, index, number)
         if rate is None:
             return lenient, None
         if source == "model":
+            calibration = required(model.calibration)
             (templates, spread), random = index.traits(number), calibration.random or calibration
             return min(lenient, random.threshold(rate / len(index), templates=templates, spread=spread)), rate
         growth = self._renew(binding, index, rate, mutual=source == "gallery")

@@ -22,7 +22,7 @@ _SEARCHED_SIDES, _SURELY_FOUND = (192, 640), 18
 _FEWEST_PIXELS = 36
 _LEAST_SHARPNESS = 0.18
 _RIVAL = 0.6
-_SKETCH, _LEAST_LIKENESS, _USUAL_LIKENESS = (10, 12), 0.1, 0.55
+_SKETCH, _LEAST_LIKENESS, _USUAL_LIKENESS = (10, 12), 0.02, 0.55
 
 
 @dataclass
@@ -66,11 +66,8 @@ class Face(ColourKind):
                 return None
             sketches.append(_sketch(image))
         average = np.sum(sketches, axis=0) / max(len(sketches), 1)
-        if (
-            np.linalg.norm(average) < _USUAL_LIKENESS
-        ):  # the length of a mean of unit vectors is their mean likeness to it
-            return None
-        return (average / np.linalg.norm(average)).round(4).tolist()
+        likeness = np.linalg.norm(average)  # the length of a mean of unit vectors is their mean likeness to it
+        return (average / likeness).round(4).tolist() if likeness >= _USUAL_LIKENESS else None
 
     @property
     def detail(self) -> int:
@@ -83,15 +80,15 @@ class Face(ColourKind):
         strict._enrolling = True
         return strict
 
-    def render(self, image: Image.Image, item: Any = None) -> Array:
+    def render(self, image: Image.Image) -> Array:
+        return self.render_item(image, image)
+
+    def render_item(self, item: Any, image: Image.Image) -> Array:
         image = image.convert("RGB")
         crop = self._as_cut(image) if self.detector is None else self._aligned(image, item)
         if _sharpness(crop) < _LEAST_SHARPNESS:
             raise ItemError("the face is too blurred to trust. Take the photo again, in focus and holding still.")
         return np.asarray(crop).transpose(2, 0, 1)
-
-    def render_item(self, item: Any, image: Image.Image) -> Array:
-        return self.render(image, item)
 
     def encode(self, rows: Array, encoder: Encoder) -> Array:
         if not self.mirror:
@@ -106,7 +103,7 @@ class Face(ColourKind):
     def _aligned(self, image: Image.Image, item: Any) -> Image.Image:
         face = self._subject(image)
         zoom, shift = _similarity(np.array(self.landmarks), face.landmarks)
-        if abs(zoom) < 1 and min(image.size) >= self.detail and item is not None:
+        if abs(zoom) < 1 and min(image.size) >= self.detail:
             # The photo was decoded at a fraction of its size, too small for this face.
             larger = open_image(item, at_least=math.ceil(min(image.size) / abs(zoom))).convert("RGB")
             gain, image = larger.width / image.width, larger

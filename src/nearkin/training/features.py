@@ -61,11 +61,13 @@ class Features:
         centre, spread = vectors.mean(axis=0), vectors.std(axis=0)
         # Some encoders have dead outputs, whose rounding noise must not be scaled up like the others.
         scale = np.maximum(spread, 0.1 * spread.mean() + 1e-12)
-        vectors, basis = (vectors - centre) / scale, np.diag(1 / scale)
+        vectors = (vectors - centre) / scale
         if len(centre) > _WIDEST:
             some = vectors[:: 1 + len(vectors) // _MOST_ROWS]
             axes = randomized_svd(some, min(_REDUCED, len(some)), n_iter=1, random_state=0)[2]
             vectors, basis = vectors @ axes.T, axes / scale
+        else:
+            basis = np.diag(1 / scale)
         unlike = vectors
         if dataset.judgements is not None:
             alike = np.subtract(*vectors[dataset.judgements.alike.T]) / np.sqrt(2)

@@ -36,7 +36,7 @@ def warm_up(kind: Kind, recipe: Recipe) -> None:
 def climb(task: Task, start: Start | None, recipe: Recipe, budget: Budget, place: Place) -> Candidate:
     """The best candidate on held-out items, among those that the recipe allows. Of equals, the simplest."""
     rungs = (
-        ([candidate] for candidate in _from_scratch(task, recipe, budget, place))
+        _from_scratch(task, recipe, budget, place)
         if start is None
         else adapted_candidates(task, start, recipe, budget, place)
     )
@@ -75,8 +75,8 @@ def _is_allowed(candidate: Candidate, recipe: Recipe) -> bool:
     return recipe.dim in (None, candidate.model.dim) and (candidate.name in _NETWORKS or not recipe.needs_network)
 
 
-def _from_scratch(task: Task, recipe: Recipe, budget: Budget, place: Place) -> Iterator[Candidate]:
-    def network() -> Candidate:
+def _from_scratch(task: Task, recipe: Recipe, budget: Budget, place: Place) -> Iterator[list[Candidate]]:
+    def network() -> list[Candidate]:
         from nearkin.training.deep.network import train_network
 
         return train_network(task, recipe, budget, place)
@@ -88,7 +88,7 @@ def _from_scratch(task: Task, recipe: Recipe, budget: Budget, place: Place) -> I
     from nearkin.training.linear import linear_candidates
 
     for candidate in linear_candidates(task, recipe, budget):
-        yield candidate
+        yield [candidate]
         if budget.left(0.8) < 0:
             return
     if budget.left() < _LEAST_NETWORK_SECONDS:

@@ -6,7 +6,8 @@ from math import inf
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
+from torch.nn.functional import avg_pool2d, normalize
 
 from nearkin.kinds.face import Face
 from nearkin.nn import ConvNet
@@ -30,7 +31,8 @@ def warm_up() -> None:
     to_onnx(nn.ReLU().eval(), np.zeros((2, 1), np.float32), [0])
 
 
-def train_network(task: Task, recipe: Recipe, budget: Budget, place: Place) -> Candidate:
+def train_network(task: Task, recipe: Recipe, budget: Budget, place: Place) -> list[Candidate]:
+    """The network, and any variant of it."""
     warm_up()
     checkpoint, shape, steps = Checkpoint(place, task.seen), task.kind.shape, budget.steps or inf
     with seeded_device(recipe.seed) as device:
@@ -54,8 +56,26 @@ def train_network(task: Task, recipe: Recipe, budget: Budget, place: Place) -> C
         # What follows is the export, and embedding items for the calibration and the report.
         reserve = _FINISHING_SECONDS + 0.02 * budget.seconds + _SECONDS_AN_ITEM * len(task.held.rows)
         loop.run(steps, budget, reserve)
-    model = as_model(network, task.kind, task.kind.scale(task.scored.rows[:5]))
-    return Candidate("network", replace(model, seen=checkpoint.seen), loop.details)
+    variants = [network]
+    if isinstance(task.kind, Face) and recipe.dim is None:
+        variants.append(_BesidePixels(network, torch.from_numpy(task.kind.scale(task.fit.rows.mean(axis=0))).float()))
+    models = (as_model(variant, task.kind, task.kind.scale(task.scored.rows[:5])) for variant in variants)
+    return [Candidate("network", replace(model, seen=checkpoint.seen), loop.details) for model in models]
+
+
+class _BesidePixels(nn.Module):
+    """A network that knows few people misses much of what sets new ones apart, and a coarse picture keeps it."""
+
+    def __init__(self, network: nn.Module, usual: Tensor) -> None:
+        super().__init__()
+        self.network, self.usual = network, nn.Buffer(self._coarse(usual[None]))
+
+    def forward(self, images: Tensor) -> Tensor:
+        return torch.cat([normalize(self.network(images)), normalize(self._coarse(images) - self.usual)], 1)
+
+    @staticmethod
+    def _coarse(images: Tensor) -> Tensor:
+        return avg_pool2d(images.mean(1, keepdim=True), 4).flatten(1)
 
 
 def _perceptron(inputs: int, dim: int, width: int = 192) -> nn.Module:
