@@ -39,7 +39,8 @@ def _depth(grey: Array) -> Array:
     # Closing wipes out whatever is dark and narrower than the kernel.
     closed = cv2.morphologyEx(cv2.blur(grey, (3, 3)), cv2.MORPH_CLOSE, np.ones((reach, reach), np.uint8))
     paper = closed.astype(np.float32)
-    dim, bright = np.quantile(paper[::4, ::4], [0.25, 0.95])
+    top, left = np.array(grey.shape) // 6
+    dim, bright = np.quantile(paper[top : -top or None : 4, left : -left or None : 4], [0.1, 0.95])
     if dim < _DEEPEST_SHADOW * bright:
         raise ItemError(_NO_PAPER)
     return np.where(paper > usual / 2, 1 - grey / np.maximum(paper, 1), 0)  # a dark rim is the desk

@@ -75,7 +75,7 @@ def _in_time(chunks: Iterator[Prepared], total: int, budget: Budget, share: floa
         if done < total and size > _MOST_BYTES:
             log.warning("Training uses %s items, which is as many as it holds in memory.", f"{done:,}")
             return
-        if fewest <= done < total and budget.spent() > until:
+        if budget.spent() > until and fewest <= done < total:
             log.warning("There was time to read only %s items. Allow more minutes to use all.", f"{done:,}")
             return
 
