@@ -92,6 +92,7 @@ def photo():
 
 def test_the_detector_is_read_as_opencv_reads_it(detector, monkeypatch):
     monkeypatch.setattr(yunet, "_VOTES_FROM", 0.999)
+    monkeypatch.setattr(yunet, "_SURE_FROM", 0.75)
     pixels = np.random.default_rng(0).integers(256, size=(192, 192, 3), dtype=np.uint8)
     pixels[160:] = 0
     theirs = cv2.FaceDetectorYN.create(

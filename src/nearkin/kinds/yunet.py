@@ -10,7 +10,7 @@ from nearkin.errors import NearkinError
 from nearkin.neighbors import Array
 
 _STRIDES = (8, 16, 32)
-_PROPOSED_FROM, _SURE_FROM = 0.5, 0.75
+_PROPOSED_FROM, _SURE_FROM = 0.5, 0.85
 _SAME_FACE, _VOTES_FROM = 0.3, 0.6
 
 
