@@ -90,7 +90,6 @@ def _judged(judgements: Judgements, items: int, split: str, rng: np.random.Gener
         joined = connected_components(links, directed=False)[1]
         if np.bincount(joined).max() <= wanted / 4:
             units, sizes = joined, np.bincount(joined)
-    drawn = rng.permutation(judgements.table).ravel()
-    drawn = units[drawn[drawn >= 0]]
+    drawn = units[judgements.shuffled_items(rng)]
     order = drawn[np.sort(np.unique(drawn, return_index=True)[1])]
     return np.isin(units, order[: np.searchsorted(sizes[order].cumsum(), wanted) + 1])

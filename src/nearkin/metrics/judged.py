@@ -9,7 +9,7 @@ import numpy as np
 from nearkin.errors import NearkinError
 from nearkin.metrics.calibration import MOST_SAMPLES, Calibration, Rule, far_floor
 from nearkin.metrics.fitting import rates_for
-from nearkin.metrics.roc import Roc
+from nearkin.metrics.roc import Distances, Roc
 from nearkin.metrics.trials import bounded_curve
 from nearkin.neighbors import Array, slices
 
@@ -40,6 +40,11 @@ class Judgements:
         places[:items][indices] = np.arange(len(places[:items][indices]))
         table = places[self.table]
         return type(self)(table[(table[:, 0] >= 0) & (table[:, 1:] >= 0).any(axis=1)])
+
+    def shuffled_items(self, rng: np.random.Generator) -> Array:
+        """The items of each judgement in turn, with the judgements in random order. An item may come again."""
+        items = rng.permutation(self.table).ravel()
+        return items[items >= 0]
 
     def impostors(self, items: int) -> Array:
         """The pairs judged unlike. Without any, random pairs: some are alike, which errs on the safe side."""
@@ -94,10 +99,10 @@ def calibrate_judged(vectors: Array, judged: Judgements, far: float | None = Non
             "Calibration needs 37 that share no item for a default rate, and 370 for far 0.01."
         )
     far, fars = rates_for(far, count, "judged")
-    distances, genuine = pair_distances(vectors, impostors), np.sort(pair_distances(vectors, judged.alike))
+    distances, genuine = pair_distances(vectors, impostors), pair_distances(vectors, judged.alike)
     curve = bounded_curve(distances, units, np.ones(len(units)), fars[0], len(units))
     base = np.array([curve.threshold_for(rate) for rate in fars])
-    frr = 1 - np.searchsorted(genuine, base, side="right") / len(genuine) if len(genuine) else None
+    frr = 1 - Distances.of(genuine).share(base) if len(genuine) else None
     median = float(np.median(genuine)) if len(genuine) else None
     rules = [Rule.of(1, 0.0, base, np.zeros(len(fars)), frr)]
     return Calibration(0, count, "judged", far, fars.tolist(), rules, median, curve.threshold_for(0))

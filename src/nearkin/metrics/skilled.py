@@ -8,7 +8,7 @@ import numpy as np
 from nearkin.metrics.calibration import TRIALS_A_WRITER, Calibration, Rule, check_forged_far, forged_floor
 from nearkin.metrics.fitting import ALPHAS, TEMPLATE_COUNTS, calibrate, rates_from
 from nearkin.metrics.inputs import encode
-from nearkin.metrics.roc import Roc
+from nearkin.metrics.roc import Distances, Roc
 from nearkin.metrics.scoring import identity_distances, spread
 from nearkin.metrics.trials import bounded_curve
 from nearkin.neighbors import Array, Points
@@ -121,6 +121,6 @@ class Forged:
         weights = 1 / np.bincount(writers)[writers]
         curve = bounded_curve(scores(forged, alpha), writers[:, None], weights, floor, trials)
         base = np.array([curve.threshold_for(rate) for rate in fars])
-        own = np.sort(scores(genuine, alpha))
-        frr = 1 - np.searchsorted(own, base, side="right") / len(own) if len(own) else None
+        own = scores(genuine, alpha)
+        frr = 1 - Distances.of(own).share(base) if len(own) else None
         return Rule.of(k, cap, base, np.full(len(fars), alpha), frr)

@@ -120,17 +120,17 @@ def spare_unread_tokens(onnx: bytes) -> bytes:
 def _reads_first_token(graph: Graph, node: NodeProto) -> bool:
     if node.op_type != "Gather" or graph.ranks.get(node.input[0]) != 3 or node.input[1] not in graph.constants:
         return False
-    return _attribute(node, "axis", 0) == 1 and numpy_helper.to_array(graph.constants[node.input[1]]).tolist() == 0
+    return attribute(node, "axis", 0) == 1 and numpy_helper.to_array(graph.constants[node.input[1]]).tolist() == 0
 
 
 def _goes_token_by_token(graph: Graph, node: NodeProto) -> bool:
     """Whether it takes tensors (batch, tokens, width) and weights, and never mixes two tokens."""
-    if node.op_type not in _TOKEN_BY_TOKEN or _attribute(node, "axis", -1) != -1 or len(node.output) > 1:
+    if node.op_type not in _TOKEN_BY_TOKEN or attribute(node, "axis", -1) != -1 or len(node.output) > 1:
         return False
     ranks = [len(graph.constants[name].dims) if name in graph.constants else None for name in node.input]
     tensors = all(graph.ranks.get(name) == 3 for name in node.input if name not in graph.constants)
     return tensors and (ranks == [None, 2] if node.op_type == "MatMul" else set(ranks) <= {None, 0, 1})
 
 
-def _attribute(node: NodeProto, name: str, default: int) -> int:
+def attribute(node: NodeProto, name: str, default: int) -> int:
     return next((each.i for each in node.attribute if each.name == name), default)

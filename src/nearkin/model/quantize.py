@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from nearkin.model.graph import Graph
+from nearkin.model.graph import Graph, attribute
 from nearkin.model.model import Model
 from nearkin.neighbors import Array, Points, root
 
@@ -63,8 +63,7 @@ def _in_8_bits(onnx: bytes, *, by_token: bool) -> bytes | None:
             replaced.add(node.input[1])
         elif node.op_type == "Gather" and (table := graph.matrix(node.input[0])) is not None:
             # The vocabulary is most of the file, which each command reads.
-            axis = {each.name: each.i for each in node.attribute}
-            rows = graph.add("Gather", table.astype(np.float16), node.input[1], **axis)
+            rows = graph.add("Gather", table.astype(np.float16), node.input[1], axis=attribute(node, "axis", 0))
             graph.add("Cast", rows, output=node.output[0], to=1)
             replaced.add(node.input[0])
         elif node.output[0] not in taken_in:

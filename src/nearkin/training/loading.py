@@ -61,8 +61,8 @@ def _order(dataset: Dataset, items_a_visit: int) -> Array:
     """Identity by identity, or judgement by judgement, so that whatever is read first is good to train on."""
     rng, codes = np.random.default_rng(0), dataset.codes
     if dataset.judgements is not None:
-        drawn = rng.permutation(dataset.judgements.table).ravel()
-        return np.array([*dict.fromkeys([*drawn[drawn >= 0].tolist(), *range(len(dataset))])])
+        drawn = dataset.judgements.shuffled_items(rng)
+        return np.array([*dict.fromkeys([*drawn.tolist(), *range(len(dataset))])])
     return np.lexsort((rng.permutation(codes.max() + 1)[dataset.owners], places(codes, rng) // items_a_visit))
 
 
