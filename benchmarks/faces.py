@@ -12,6 +12,7 @@ from PIL import Image
 
 import nearkin
 from nearkin.data import Dataset, read
+from nearkin.gallery.enrolling import Batch
 from nearkin.gallery.store import Template
 from nearkin.neighbors import unit
 
@@ -72,8 +73,8 @@ def gate(model, options):
         )
         Image.fromarray(large.clip(0, 255).astype(np.uint8)).save(selfie := Path(folder, "selfie.jpg"), quality=92)
         with nearkin.Gallery(Path(folder, "gate"), model.calibrate(options.data / "lfw/people")) as gallery:
-            rows = [Template(f"t{n}", None, None, "{}", vector.tobytes(), b"") for n, vector in enumerate(crowd)]
-            gallery._add(model, rows, False)
+            rows = [Template(f"t{n}", b"", vector.tobytes()) for n, vector in enumerate(crowd)]
+            gallery._write(model, Batch(rows, [], set()), "add")
             gallery.enroll("abel", first)
             assert gallery.identify(selfie).candidates[0].identity == "abel"
             command = [sys.executable, "-m", "nearkin", "identify", gallery.path, selfie]

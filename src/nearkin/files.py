@@ -37,6 +37,16 @@ def open_text(path: Path) -> Iterator[TextIO]:
         raise problem from error
 
 
+def sync_folder(folder: Path) -> None:
+    """Make the names in a folder outlast a power cut. Windows cannot open a folder, and does so by itself."""
+    if os.name == "posix":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A new file that takes the place of `path` once it is complete."""

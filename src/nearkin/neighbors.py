@@ -4,8 +4,9 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from copy import copy
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +16,7 @@ T = TypeVar("T")
 
 _BLOCK_ENTRIES = 8_000_000
 _BLOCK_ROWS = 256
+_IN_CACHE = 100_000
 _FOLD = 32
 # The limit on BLAS threads is process-wide, so two scans must not restore it across each other.
 _ONE_SCAN = threading.Lock()
@@ -35,10 +37,7 @@ class Points:
 
     def __init__(self, vectors: Array) -> None:
         self.vectors = vectors
-        # |q|² + |p|² - 2q·p cancels badly far from the origin, so both sides move to the centre.
-        # It is a median, which one wild row cannot drag away from all the others.
-        some = np.sort(vectors[:: 1 + len(vectors) // 32], axis=0)
-        self._centre = some[len(some) // 2]
+        self._centre = _centre(vectors)
         centred = vectors - self._centre
         ones = np.ones(len(vectors), vectors.dtype)
         self._columns = np.column_stack([-2 * centred, ones, np.vecdot(centred, centred)])
@@ -67,9 +66,7 @@ class Points:
 
         def visit(rows: slice, squared: Array) -> tuple[Array, Array]:
             found = np.sort(arg_smallest(squared, k), axis=1)
-            exact = np.linalg.norm(self.vectors[found] - queries[rows, None], axis=2)
-            order = np.argsort(exact, axis=1, kind="stable")
-            return np.take_along_axis(exact, order, 1), np.take_along_axis(found, order, 1)
+            return closest(distances_to(self.vectors, queries[rows], found), found, k)
 
         distances, indices = zip(*self.scan(queries, visit), strict=True)
         return np.concatenate(distances), np.concatenate(indices)
@@ -80,6 +77,43 @@ class Points:
         itself = indices == np.arange(len(indices))[:, None]
         itself[~itself.any(axis=1), -1] = True
         return distances[~itself].reshape(len(indices), -1), indices[~itself].reshape(len(indices), -1)
+
+
+class PointsInPlace(Points):
+    """For vectors too large to copy, such as a mapped file. It pays with two more passes over each product."""
+
+    def __init__(self, vectors: Array) -> None:
+        self.vectors, self._centre = vectors, _centre(vectors)
+        centred = (vectors[rows] - self._centre for rows in slices(len(vectors), _BLOCK_ROWS))
+        self._norms = np.concatenate([np.vecdot(each, each) for each in centred])
+
+    def only(self, allowed: Array) -> Self:
+        """With the points outside this mask infinitely far. Ask it for no more points than remain."""
+        some = copy(self)
+        some._norms = np.where(allowed, self._norms, np.inf)
+        return some
+
+    def squared_distances(self, queries: Array) -> Array:
+        centred = queries - self._centre
+        squared = (-2 * centred) @ self.vectors.T
+        squared += np.vecdot(centred, queries + self._centre)[:, None]
+        squared += self._norms
+        return squared
+
+
+def distances_to(vectors: Array, queries: Array, chosen: Array) -> Array:
+    """From each query to the vectors that its row of `chosen` names, free of the rounding of a matrix product."""
+    distances = np.empty(chosen.shape, np.result_type(vectors, queries))
+    for rows in slices(len(queries), 1 + _IN_CACHE // (chosen.shape[1] * vectors.shape[1])):
+        gaps = vectors[chosen[rows]] - queries[rows, None]
+        distances[rows] = np.vecdot(gaps, gaps)
+    return root(distances)
+
+
+def closest(distances: Array, indices: Array, k: int) -> tuple[Array, Array]:
+    """The k smallest distances of each row in order, with their indices."""
+    order = np.arange(len(distances))[:, None], np.argsort(distances, axis=1, kind="stable")[:, :k]
+    return distances[order], indices[order]
 
 
 def arg_smallest(block: Array, k: int) -> Array:
@@ -114,6 +148,15 @@ def unit(vectors: Array) -> Array:
     """Each row at length one. A row of zeros becomes NaN."""
     with np.errstate(invalid="ignore"):
         return (vectors / np.linalg.norm(vectors.astype(np.float64), axis=1, keepdims=True)).astype(np.float32)
+
+
+def _centre(vectors: Array) -> Array:
+    """|q|² + |p|² - 2q·p cancels badly far from the origin, so both sides move here first.
+
+    It is a median, which one wild row cannot drag away from all the others.
+    """
+    some = np.sort(vectors[:: 1 + len(vectors) // 32], axis=0)
+    return some[len(some) // 2]
 
 
 def _worth_folding(width: int, k: int) -> bool:

@@ -21,6 +21,7 @@ from nearkin.cli.options import (
     Label,
     Threshold,
     box,
+    conditions,
     dataset,
     given,
     key_values,
@@ -40,7 +41,11 @@ def enroll(
         Path | None, Option("--model", metavar="MODEL", help="A folder or a preset. Needed only to create the gallery.")
     ] = None,
     meta: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="Metadata to keep with the items.")] = None,
-    replace: Annotated[bool, Option("--replace", help="Erase the identities' earlier templates.")] = False,
+    expires: Annotated[
+        str | None, Option(metavar="24h", help="Erase the items after this span or at this time.")
+    ] = None,
+    replace: Annotated[bool, Option("--replace", help="Erase the identities' other templates.")] = False,
+    sync: Annotated[bool, Option("--sync", help="Erase every template whose item is not in DATA.")] = False,
     text: AsText = False,
     region: Box = None,
     depth: Depth = None,
@@ -53,20 +58,18 @@ def enroll(
 
     if (identity is not None) if data else not items:
         raise nearkin.NearkinError("Give an identity and its items, or else --from DATA.")
-    metadata, many = key_values(meta), data and dataset(data, depth, label, item)
+    if sync and (replace or not data):
+        raise nearkin.NearkinError("--sync makes the whole gallery match --from DATA, and goes without --replace.")
+    options: dict[str, Any] = {"metadata": key_values(meta), "expires": expires, "region": box(region)}
+    many = data and dataset(data, depth, label, item, cells=True)
     with nearkin.Gallery(path, model) as gallery:
-        if identity is None:
-            result = gallery.enroll_from(many, metadata=metadata, replace=replace, region=box(region))
+        if identity is not None:
+            result = gallery.enroll(identity, given(gallery.model, items or [], text), replace=replace, **options)
         else:
-            result = gallery.enroll(
-                identity,
-                given(gallery.model, items or [], text),
-                metadata=metadata,
-                replace=replace,
-                region=box(region),
-            )
+            result = gallery.sync(many, **options) if sync else gallery.enroll_from(many, replace=replace, **options)
     done = f"Enrolled {counted(result.identities, 'identity')}, with {counted(result.added, 'new template')}."
-    show(result, [done, *doubles_advice(result.doubles)], as_json)
+    erased = [f"Erased {counted(result.removed, 'template')}."] if result.removed else []
+    show(result, [done, *erased, *doubles_advice(result.doubles)], as_json)
 
 
 @app.command()
@@ -117,6 +120,11 @@ def search(
     path: GalleryPath,
     items: Items,
     k: Annotated[int, Option("-k", help="How many results.")] = 10,
+    where: Annotated[
+        list[str] | None, Option(metavar="KEY=VALUE", help="Only templates with this metadata. Also KEY>=N and KEY<=N.")
+    ] = None,
+    distinct: Annotated[bool, Option("--distinct", help="Give each identity once.")] = False,
+    exact: Annotated[bool, Option("--exact", help="Compare with every template, however many.")] = False,
     text: AsText = False,
     region: Box = None,
     as_json: Json = False,
@@ -124,10 +132,10 @@ def search(
     """List the nearest templates of each item."""
     with nearkin.Gallery(path) as gallery:
         probes, names = _probes(gallery, items, text)
-        found = gallery.search(probes, k, region=box(region))
+        found = gallery.search(probes, k, where=conditions(where), distinct=distinct, exact=exact, region=box(region))
     lines = []
     for item, *columns in zip(names, found.distances, found.identities, found.names, found.metadata, strict=True):
-        lines.append(f"{item}:")
+        lines.append(f"{item}:" if found.distances.size else f"{item}: no template matches.")
         for distance, identity, name, metadata in zip(*columns, strict=True):
             lines.append(f"  {distance:.4f}  {identity}  {name or ''}  {listing(metadata)}".rstrip())
     show(found, lines, as_json)
@@ -146,8 +154,9 @@ def list_(
         entries = gallery.list(identity)
     lines = [f"{entry.identity}: {counted(entry.templates, 'template')}" for entry in entries]
     if identity is not None:
-        templates = zip(entries[0].names, entries[0].metadata, strict=True)
-        lines += [f"  {name or 'no name'}  {listing(metadata)}".rstrip() for name, metadata in templates]
+        templates = zip(entries[0].names, entries[0].metadata, entries[0].expires, strict=True)
+        for name, metadata, expires in templates:
+            lines.append(f"  {name or 'no name'}  {listing(metadata)}  {listing({'expires': expires})}".rstrip())
     show(entries, lines, as_json)
 
 
@@ -166,6 +175,18 @@ def forget(
 
 
 @app.command()
+def backup(
+    path: GalleryPath,
+    destination: Annotated[Path, Argument(metavar="DESTINATION", help="A new folder.")],
+    as_json: Json = False,
+) -> None:
+    """Copy a gallery as it is at one moment, while others go on using it."""
+    with nearkin.Gallery(path) as gallery:
+        gallery.backup(destination)
+    show({"destination": str(destination)}, [f"Copied to {destination}."], as_json)
+
+
+@app.command()
 def rebuild(
     path: GalleryPath,
     model: Annotated[Path, Option("--model", metavar="MODEL", help="The model to move to.")],
@@ -179,7 +200,7 @@ def rebuild(
     from nearkin.data import counted
 
     with nearkin.Gallery(path) as gallery:
-        made = gallery.rebuild(model, data and dataset(data, depth, label, item))
+        made = gallery.rebuild(model, data and dataset(data, depth, label, item, cells=True))
     show({"templates": made}, [f"Rebuilt {counted(made, 'template')}."], as_json)
 
 

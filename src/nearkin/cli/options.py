@@ -1,7 +1,8 @@
 """Arguments and options that several commands share."""
 
+import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -34,10 +35,10 @@ Split = Annotated[
 ]
 
 
-def dataset(path: Path, depth: int | None, label: str | None, item: str | None) -> "Dataset":
+def dataset(path: Path, depth: int | None, label: str | None, item: str | None, *, cells: bool = False) -> "Dataset":
     from nearkin.data import read
 
-    return read(path, depth=depth, label=label, item=item)
+    return read(path, depth=depth, label=label, item=item, cells=cells)
 
 
 def given(model: "Model", items: list[str], as_text: bool) -> list[str] | list[Path]:
@@ -58,3 +59,20 @@ def key_values(pairs: list[str] | None) -> dict[str, str]:
     if wrong := [pair for pair in pairs or [] if "=" not in pair[1:]]:
         raise NearkinError(f"Write metadata as KEY=VALUE, not as {wrong[0]!r}.")
     return dict(pair.split("=", 1) for pair in pairs or [])
+
+
+def conditions(pairs: list[str] | None) -> dict[str, Any]:
+    """KEY=VALUE, where a key that comes again may have either value; or KEY>=N and KEY<=N."""
+    where: dict[str, Any] = {}
+    for pair in pairs or []:
+        try:
+            key, sign, value = re.split("([<>]?=)", pair, maxsplit=1)
+            if sign == "=":
+                where.setdefault(key, []).append(value)
+            else:
+                where.setdefault(key, {})["min" if sign == ">=" else "max"] = float(value)
+        except (ValueError, TypeError, AttributeError) as error:
+            raise NearkinError(
+                f"Give a key either values, as KEY=VALUE, or a range, as KEY>=NUMBER and KEY<=NUMBER; got {pair!r}."
+            ) from error
+    return where

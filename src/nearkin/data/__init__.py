@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -41,11 +42,12 @@ def read(
     depth: int | None = None,
     label: str | None = None,
     item: str | None = None,
+    cells: bool = False,
 ) -> Dataset:
     """A folder, a table file, a DataFrame, or a pair (items, labels).
 
     `depth` cuts a folder's identities after that many parts. `label` and `item` name a table's columns
-    of identities and of paths or texts.
+    of identities and of paths or texts. `cells` keeps the table as written, which is large.
     """
     if isinstance(data, Dataset):
         return data
@@ -55,6 +57,7 @@ def read(
             dataset = from_judgements(rows, columns, folder)
         else:
             dataset = from_rows(rows, folder, label, item)
+            dataset = dataset if cells else replace(dataset, cells=None)
     elif isinstance(data, str | os.PathLike):
         dataset = read_folder(Path(data), depth)
     elif isinstance(data, tuple | list) and len(data) == 2:

@@ -50,6 +50,8 @@ class Dataset:
     """Labelled by whom they imitate. They are kept apart, so that no code takes them for genuine by mistake."""
     forged: Array | None = None
     """Which items are forgeries, in a data set that is `mixed`."""
+    cells: Rows | None = None
+    """The table that it came from, as written and without its labels, where `read` was asked to keep it."""
 
     @classmethod
     def of(cls, items: Any, labels: Any) -> Self:
@@ -101,7 +103,8 @@ class Dataset:
         judgements = None if self.judgements is None else self.judgements.take(indices, len(self))
         labels, forged = self.labels[indices], None if self.forged is None else self.forged[indices]
         part = type(self)(take(self.items, indices), labels, self.groups[indices], positions[indices], judgements)
-        return replace(part, forged=forged).with_forgeries(self.forgeries)
+        cells = None if self.cells is None else self.cells[np.asarray(indices, np.intp)]
+        return replace(part, forged=forged, cells=cells).with_forgeries(self.forgeries)
 
     def without(self, forged: Array) -> Self:
         """With the items of this mask moved to its forgeries."""

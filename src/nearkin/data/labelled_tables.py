@@ -61,10 +61,10 @@ def from_rows(rows: Rows, folder: Path, label: str | None, item: str | None, *, 
     if item is None or (named and not are_paths(rows.columns[named], folder)):
         if text := named or _text_column(rows):
             log.log(logging.INFO if labelled else logging.DEBUG, "The texts are in the column %r.", text)
-            return Dataset.of(replace(rows, text=text), labels)
-        return Dataset.of(with_plain_numbers(rows) if rows.origin else rows, labels)
+            return replace(Dataset.of(replace(rows, text=text), labels), cells=rows)
+        return replace(Dataset.of(with_plain_numbers(rows) if rows.origin else rows, labels), cells=rows)
     paths = [as_path(cell) for cell in rows.columns[item]]
-    listed = Dataset.of([folder / path for path in paths], labels)
+    listed = replace(Dataset.of([folder / path for path in paths], labels), cells=rows.without([item]))
     if not labelled:
         return listed
     forged = np.array([holds_forgeries(folder, path.parent.parts, [path.name]) for path in paths])

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, Self
@@ -97,10 +97,14 @@ class Rows:
             )
         return [own[column_key(name)] for name in names]
 
-    def without_label(self, name: str) -> Self:
+    def without(self, names: Iterable[str]) -> Self:
+        keys = set(map(column_key, names))
         return replace(
-            self, columns={each: column for each, column in self.columns.items() if each != name}, label=name
+            self, columns={name: each for name, each in self.columns.items() if column_key(name) not in keys}
         )
+
+    def without_label(self, name: str) -> Self:
+        return replace(self.without([name]), label=name)
 
     def describe(self, position: int) -> str:
         return f"{self.origin} row {self.numbers[position]}".lstrip()

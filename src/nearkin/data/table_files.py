@@ -180,14 +180,14 @@ _GROUPED = re.compile(rf"\d[{_MARKS}]\d")
 
 def with_plain_numbers(rows: Rows) -> Rows:
     """Columns of numbers as arrays, which are many times smaller than their text."""
-    columns = dict(_without_separators(rows).columns)
+    columns = dict(without_separators(rows).columns)
     for name, column in columns.items():
         with suppress(TypeError, ValueError):
             columns[name] = column.astype(np.float64)
     return replace(rows, columns=columns)
 
 
-def _without_separators(rows: Rows) -> Rows:
+def without_separators(rows: Rows) -> Rows:
     """Rewrite decimal commas and thousands separators. The whole file is the evidence for what a mark means."""
     columns = [column for column in rows.columns.values() if column.dtype == object]
     texts = ("\n".join(map(str, column.tolist())) for column in columns)

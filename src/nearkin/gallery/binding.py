@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from nearkin.errors import NearkinError
-from nearkin.gallery.index import pack, unpack
+from nearkin.gallery.segment import pack, unpack
 from nearkin.gallery.store import Store
 from nearkin.model import Model
 from nearkin.model.folder import CARD, FILES

@@ -1,113 +1,160 @@
-"""From items to templates."""
+"""From items to templates, and from those to the changes that a store needs."""
 
 import json
 import os
-from dataclasses import replace
-from pathlib import Path
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from nearkin.data import Dataset, Region, item_name
+from nearkin.data import Dataset, Rows, Skipped, item_name
 from nearkin.data.folders import lies_among_forgeries
+from nearkin.data.records import records
 from nearkin.errors import NearkinError
-from nearkin.gallery.index import pack
+from nearkin.gallery.segment import pack
+from nearkin.gallery.sources import content_of, source_of
 from nearkin.gallery.store import Template
-from nearkin.kinds import Kind
+from nearkin.kinds.base import report_skipped
 from nearkin.model import Model
-from nearkin.model.embedded import Embedded
 from nearkin.model.seen import digests
 
+Metadata = Mapping[str, Any] | Sequence[Mapping[str, Any] | None] | None
+Mode = Literal["add", "replace", "sync"]
 
-def make_templates(embedded: Embedded, metadata: dict[str, Any] | None) -> list[Template]:
-    """One for each item, all with the same metadata."""
-    try:
-        stored = json.dumps({**(metadata or {})}, allow_nan=False)
-    except (TypeError, ValueError) as error:
-        raise NearkinError(f"Metadata must be a dict of strings, numbers and lists of them: {error}.") from error
-    dataset, templates = embedded.dataset, []
-    for item, identity, vector, digest in zip(
-        dataset.items, dataset.labels, embedded.vectors, embedded.digests, strict=True
-    ):
-        path = item_name(item)
-        if path and lies_among_forgeries(path):
-            raise NearkinError(f"{path} lies among forgeries, which are never enrolled. Move it if it is genuine.")
-        source = _source(item) if path else None
-        templates.append(
-            Template(identity, path and os.path.basename(path), source, stored, pack(vector), digest.tobytes())
-        )
-    return templates
+_NONE = "{}"
+_NO_FILE = (None, None, None)
 
 
-def remake_templates(old: list[Template], old_kind: Kind, model: Model, dataset: Dataset | None) -> list[Template]:
-    """The same gallery under another model: from `dataset`, or else from the files that were enrolled."""
-    if dataset is None:
-        paths = [template.source and _item(template.source) for template in old]
-        lost = [
-            str(item_name(path) or f"an item of {each.identity}")
-            for each, path in zip(old, paths, strict=True)
-            if not os.path.isfile((each.source or b"").partition(b"\0")[0])
-        ]
-    else:
-        lost = sorted({template.identity for template in old}.difference(dataset.labels))
-    if lost:
-        raise NearkinError(
-            f"Nothing was changed, since {len(lost):,} are missing: {', '.join(lost[:10])}. "
-            "Give data with every enrolled identity (--from), or forget those identities first."
-        )
-    if not old:
-        return []
-    identities = [template.identity for template in old]
-    if dataset is None:
-        _check_unchanged(old, old_kind, paths)
-        new = make_templates(model.embed_dataset(Dataset.of(paths, identities), strict=True), None)
-        return [template._replace(metadata=before.metadata) for template, before in zip(new, old, strict=True)]
-    dataset = replace(dataset, items=model.kind.collect(dataset.items))
-    # Identities that are not enrolled stay out: they may have been forgotten on purpose.
-    enrolled = set(identities)
-    dataset = dataset.take([row for row, label in enumerate(dataset.labels) if label in enrolled])
-    dataset = _in_their_regions(dataset, old)
-    by_item = {(template.identity, template.name): template.metadata for template in old}
-    by_identity = {template.identity: template.metadata for template in old}
-    return [
-        new._replace(metadata=by_item.get((new.identity, new.name), by_identity[new.identity]))
-        for new in make_templates(model.embed_dataset(dataset, strict=True, enrolling=True), None)
+class Batch(NamedTuple):
+    templates: list[Template]
+    skipped: list[Skipped]
+    unusable: set[tuple[str, str | None]]
+    """The identity and name of each skipped item."""
+
+
+class Changes(NamedTuple):
+    erase: list[Template]
+    add: list[Template]
+    renewed: int
+    """How many are in both lists, because only what is noted beside the vector changes."""
+
+
+def make_templates(
+    model: Model,
+    dataset: Dataset,
+    metadata: Metadata = None,
+    expires: float | None = None,
+    *,
+    strict: bool,
+    region: Any = None,
+    known: Sequence[Template] = (),
+) -> Batch:
+    """One for each usable item. An item that one of the `known` templates stands for is not embedded again."""
+    if dataset.judgements is not None:
+        raise NearkinError("Judgements have no identities to enrol. Give a folder, or a table with labels.")
+    kind, items, labels = model.kind.for_enrolment(), model.kind.within(dataset.items, region), dataset.labels.tolist()
+    if len(items) != len(labels):
+        raise NearkinError("The items and their identities do not line up. Give a list with one entry for each.")
+    notes, files = _notes(dataset, items, metadata), _files(items)
+    by_content = {each.content: each for each in known if each.content}
+    by_digest = {each.digest: each for each in known}
+    made: dict[int, tuple[bytes, bytes, bytes | None]] = {
+        position: (old.digest, old.vector, old.thumbnail)
+        for position, file in files.items()
+        if (old := by_content.get(file[2] or b""))
+    }
+    skipped: list[Skipped] = []
+    unknown = np.delete(np.arange(len(labels)), [*made])
+    for part in kind.chunks(items, unknown):
+        rows, positions = part.all_or_error() if strict else part.rows, part.kept
+        skipped += part.skipped
+        hashes = digests(rows).view("V8").tolist()
+        if by_digest:
+            olds = [by_digest.get(digest) for digest in hashes]
+            made |= {
+                at: (old.digest, old.vector, old.thumbnail) for at, old in zip(positions, olds, strict=True) if old
+            }
+            new = [place for place, old in enumerate(olds) if not old]
+            rows, positions, hashes = rows[new], positions[new], [hashes[place] for place in new]
+        vectors = map(pack, model.encode(rows, positions))
+        made.update(zip(positions.tolist(), zip(hashes, vectors, kind.thumbnails(rows), strict=True), strict=True))
+    report_skipped(len(made), skipped)
+    templates = [
+        Template(labels[at], digest, vector, notes[at], expires, *files.get(at, _NO_FILE), thumbnail)
+        for at, (digest, vector, thumbnail) in (sorted(made.items()) if known else made.items())
     ]
+    unusable = {(labels[at], files.get(at, _NO_FILE)[0]) for at in range(len(labels)) if at not in made}
+    return Batch(templates, skipped, unusable)
 
 
-def _in_their_regions(dataset: Dataset, old: list[Template]) -> Dataset:
-    """A file that was enrolled by a region is known by its identity and name, and is cut in the same way."""
-    sources = {(each.identity, each.name): _item(each.source) for each in old if each.source}
-    boxes = {key: source.box for key, source in sources.items() if isinstance(source, Region)}
-    if not boxes:
-        return dataset
-    items = []
-    for label, item in zip(dataset.labels, dataset.items, strict=True):
-        box = boxes.get((label, os.path.basename(item_name(item) or "")))
-        items.append(Region(item, box) if box else item)
-    return replace(dataset, items=items)
+def changes(stored: list[Template], batch: Batch, mode: Mode) -> Changes:
+    """`stored` has the templates of the batch's identities, or for a sync all."""
+    wanted = {each[:2]: each for each in reversed(batch.templates)}  # of an item that comes twice, the first counts
+    erase, renewed = [], 0
+    for old in stored:
+        new = wanted.get(old[:2])
+        if new is None:
+            # A file that cannot be read today still stands for its template.
+            if mode != "add" and (old.identity, old.name) not in batch.unusable:
+                erase.append(old)
+            continue
+        new = new._replace(vector=old.vector) if mode == "replace" else _noted_anew(old, new, moved=mode == "sync")
+        if new[:-1] == old[:-1]:
+            del wanted[old[:2]]
+        else:
+            wanted[old[:2]], renewed = new, renewed + 1
+            erase.append(old)
+    return Changes(erase, [*reversed(wanted.values())], renewed)
 
 
-def _source(item: Any) -> bytes:
-    if isinstance(item, Region):
-        return _source(item.whole) + b"\0" + json.dumps(item.box).encode()
-    return os.fsencode(os.path.abspath(item))
+def _noted_anew(old: Template, new: Template, *, moved: bool) -> Template:
+    """What an enrolment does not mention stays as it was."""
+    if moved:
+        old = old._replace(name=new.name, source=new.source, content=new.content)
+    return old._replace(
+        metadata=old.metadata if new.metadata == _NONE else new.metadata, expires=new.expires or old.expires
+    )
 
 
-def _item(source: bytes) -> Path | Region:
-    path, _, box = source.partition(b"\0")
-    return Region(_item(path), tuple(json.loads(box))) if box else Path(os.fsdecode(path))
+def _files(items: Any) -> dict[int, tuple[str | None, bytes | None, bytes | None]]:
+    """The name, source and content of each item that is a file."""
+    files: dict[int, Any] = {}
+    for position, item in enumerate(items if isinstance(items, list) else ()):
+        if path := item_name(item):
+            if lies_among_forgeries(path):
+                raise NearkinError(f"{path} lies among forgeries, which are never enrolled. Move it if it is genuine.")
+            source = source_of(item)
+            files[position] = os.path.basename(path), source, content_of(source)
+    return files
 
 
-def _check_unchanged(old: list[Template], kind: Kind, paths: list[Any]) -> None:
-    """A path such as upload.jpg may since have been used for somebody else."""
-    now = np.concatenate([digests(part.all_or_error()) for part in kind.chunks(paths)])
-    if changed := [
-        str(item_name(path))
-        for each, path, digest in zip(old, paths, now, strict=True)
-        if each.digest != digest.tobytes()
-    ]:
+def _notes(dataset: Dataset, items: Any, metadata: Metadata) -> list[str]:
+    """Each item's metadata as JSON: the columns that the model does not use, and over them what was given."""
+    table = dataset.items if dataset.cells is None else dataset.cells
+    spare = None
+    if isinstance(table, Rows) and not isinstance(items, np.ndarray):
+        spare = table.without([*(items.columns if isinstance(items, Rows) else ()), table.label or ""])
+    is_one = metadata is None or isinstance(metadata, Mapping)
+    try:
+        if is_one and not (spare and spare.columns):
+            return [_as_json(metadata)] * len(dataset)
+        given: Any = [metadata] * len(dataset) if is_one else metadata
+        cells = records(spare) if spare and spare.columns else [{}] * len(dataset)
+        return [_as_json({**own, **(each or {})}) for own, each in zip(cells, given, strict=True)]
+    except (TypeError, ValueError) as error:
         raise NearkinError(
-            f"Nothing was changed, since {len(changed):,} files are no longer what was enrolled: "
-            f"{', '.join(changed[:10])}. Give data with every enrolled identity (--from)."
-        )
+            f"Metadata is a dict of strings, numbers and lists of them, or one such dict for each item: {error}."
+        ) from error
+
+
+def _number(value: Any) -> Any:
+    if not isinstance(value, np.generic | np.ndarray):
+        raise TypeError(f"it holds a {type(value).__name__}")
+    return value.tolist()
+
+
+_ENCODER = json.JSONEncoder(allow_nan=False, default=_number)
+
+
+def _as_json(metadata: Any) -> str:
+    return _ENCODER.encode({**(metadata or {})})

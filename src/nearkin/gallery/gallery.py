@@ -1,13 +1,11 @@
 """The front door of a gallery."""
 
 import builtins
-import dataclasses
 import json
 import logging
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from itertools import groupby
+from numbers import Integral
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,23 +13,26 @@ import numpy as np
 
 from nearkin.data import Dataset, identity_name, read
 from nearkin.errors import NearkinError
-from nearkin.gallery.binding import Binding, bind, check_same, drop_strangers, is_bound, keep_strangers, tags_of
-from nearkin.gallery.enrolling import make_templates, remake_templates
+from nearkin.gallery.binding import bind, drop_strangers, keep_strangers, tags_of
+from nearkin.gallery.enrolling import Batch, Metadata, Mode, changes, make_templates
+from nearkin.gallery.expiry import Expires, as_iso, moment
+from nearkin.gallery.filters import conditions
+from nearkin.gallery.handle import Handle
 from nearkin.gallery.identifying import Limits, default_fpir, likely_doubles
-from nearkin.gallery.index import Index, unpack
+from nearkin.gallery.rebuilding import remake_templates
 from nearkin.gallery.results import Enrolment, Entry, Identification, Neighbors
-from nearkin.gallery.sqlite import SqliteStore
-from nearkin.gallery.store import Store, Template
-from nearkin.metrics import Calibration, OperatingPoint
+from nearkin.gallery.roster import Roster
+from nearkin.gallery.segment import unpack
+from nearkin.gallery.store import Template
+from nearkin.metrics import Calibration
 from nearkin.metrics.openset import FEWEST_STRANGERS
 from nearkin.metrics.scoring import identity_distance, spread
 from nearkin.model import Decision, Model
 from nearkin.model.decision import check_still_decides, required
+from nearkin.model.seen import name_digests
 from nearkin.pretrained import load
 
 log = logging.getLogger(__name__)
-
-_CANDIDATES = 5
 
 
 class Gallery:
@@ -42,25 +43,14 @@ class Gallery:
 
     def __init__(self, path: str | os.PathLike[str], model: Model | str | os.PathLike[str] | None = None) -> None:
         self.path = Path(path)
-        given = None if model is None else load(model)
-        self._store: Store = SqliteStore(self.path, create=given is not None)
+        self._handle = Handle(self.path, None if model is None else load(model))
+        self._store = self._handle.store
         self._limits = Limits(self._store)
-        self._cached_index: Index | None = None
-        try:
-            with self._store.transaction(write=given is not None):
-                if given is not None and not is_bound(self._store):
-                    bind(self._store, given)
-                self._binding = Binding.read(self._store, str(self.path))
-                if given is not None:
-                    check_same(self._store, self._binding.model, given, str(self.path))
-        except BaseException:
-            self.close()
-            raise
 
     @property
     def model(self) -> Model:
         """The gallery's model, with its current calibration."""
-        with self._view() as binding:
+        with self._handle.reading() as binding:
             return binding.model
 
     def enroll(
@@ -68,49 +58,54 @@ class Gallery:
         identity: str,
         items: Any,
         *,
-        metadata: dict[str, Any] | None = None,
+        metadata: Metadata = None,
+        expires: Expires = None,
         replace: bool = False,
         region: Any = None,
     ) -> Enrolment:
-        """Add one item or several to an identity, all or none. `replace` erases its earlier templates."""
+        """Add one item or several to an identity, all or none. `replace` erases its other templates."""
         model = self.model
-        items = model.kind.within(items, region)
-        embedded = model.embed_dataset(Dataset.of(items, [identity] * len(items)), strict=True, enrolling=True)
-        return Enrolment(1, self._add(model, make_templates(embedded, metadata), replace), [], [])
+        collected = model.kind.within(items, region)
+        dataset = Dataset.of(collected, [identity] * len(collected))
+        batch = make_templates(model, dataset, metadata, moment(expires), strict=True)
+        added, removed = self._write(model, batch, "replace" if replace else "add")
+        return Enrolment(1, added, [], [], removed)
 
     def enroll_many(
         self,
         identities: Any,
         items: Any,
         *,
-        metadata: dict[str, Any] | None = None,
+        metadata: Metadata = None,
+        expires: Expires = None,
         replace: bool = False,
         region: Any = None,
     ) -> Enrolment:
         """As `enroll_from`, with one identity for each item."""
-        return self.enroll_from(Dataset.of(items, identities), metadata=metadata, replace=replace, region=region)
+        dataset = Dataset.of(items, identities)
+        return self.enroll_from(dataset, metadata=metadata, expires=expires, replace=replace, region=region)
 
     def enroll_from(
-        self, data: Any, *, metadata: dict[str, Any] | None = None, replace: bool = False, region: Any = None
+        self,
+        data: Any,
+        *,
+        metadata: Metadata = None,
+        expires: Expires = None,
+        replace: bool = False,
+        region: Any = None,
     ) -> Enrolment:
         """Enrol labelled data in one step. A few unusable items are listed in the result, and the rest go in."""
-        model, dataset = self.model, read(data)
-        if dataset.judgements is not None:
-            raise NearkinError("Judgements have no identities to enrol. Give a folder, or a table with labels.")
-        dataset = dataclasses.replace(dataset, items=model.kind.within(dataset.items, region))
-        embedded = model.embed_dataset(dataset, enrolling=True)
-        added = self._add(model, make_templates(embedded, metadata), replace)
-        enrolled = set(embedded.dataset.labels)
-        binding, index = self._snapshot()
-        numbers = np.flatnonzero([identity in enrolled for identity in index.identities])
-        doubles = likely_doubles(index, binding.model.calibration, numbers)
-        return Enrolment(len(enrolled), added, embedded.skipped, doubles)
+        return self._enroll_from(data, "replace" if replace else "add", metadata, expires, region)
+
+    def sync(self, data: Any, *, metadata: Metadata = None, expires: Expires = None, region: Any = None) -> Enrolment:
+        """As `enroll_from`, and erase every template whose item is not in the data."""
+        return self._enroll_from(data, "sync", metadata, expires, region)
 
     def verify(
         self, identity: str, item: Any, *, far: float | None = None, threshold: float | None = None, region: Any = None
     ) -> Decision:
         """Is this item of this identity?"""
-        with self._view() as binding:
+        with self._handle.reading() as binding:
             model, templates = binding.model, self._enrolled(identity)
         vectors = unpack([template.vector for template in templates], model.dim)
         distance = identity_distance(model.embed_one(item, region), vectors)
@@ -120,40 +115,56 @@ class Gallery:
         self, item: Any, *, fpir: float | None = None, threshold: float | None = None, region: Any = None
     ) -> Identification:
         """Whose is this item, if anybody's?"""
-        binding, index = self._snapshot()
-        probe = binding.model.embed_one(item, region)
-        if not len(index):
-            return Identification(None, None, None, None, [])
-        numbers, candidates = zip(*index.candidates(probe, _CANDIDATES), strict=True)
-        if threshold is None:
-            threshold, fpir = self._limits.threshold(binding, index, numbers[0], fpir)
-        else:
-            threshold = OperatingPoint.given(threshold, fpir).threshold
-        best = candidates[0]
-        identity = best.identity if best.distance <= threshold else None
-        return Identification(identity, best.distance, threshold, fpir, [*candidates])
+        while True:
+            binding, selection = self._handle.select()
+            probe = binding.model.embed_one(item, region)
+            found = self._limits.identify(binding, Roster(selection), probe, fpir, threshold)
+            if found is not None:
+                return found
 
-    def search(self, items: Any, k: int = 10, *, region: Any = None) -> Neighbors:
-        """The k nearest templates of each item, or all of them where there are fewer."""
-        if k < 1:
-            raise NearkinError(f"k is the number of results, so it must be 1 or more; got {k}.")
-        binding, index = self._snapshot()
-        return index.search(binding.model.embed(items, region=region), k)
+    def search(
+        self,
+        items: Any,
+        k: int = 10,
+        *,
+        where: dict[str, Any] | None = None,
+        distinct: bool = False,
+        exact: bool = False,
+        region: Any = None,
+    ) -> Neighbors:
+        """The k nearest templates of each item, or all of them where there are fewer.
+
+        `where` gives keys of the metadata a value, a list of values, or a range {"min": …, "max": …}.
+        `distinct` keeps only the nearest template of each identity. `exact` compares with every template.
+        """
+        if not isinstance(k, Integral) or k < 1:
+            raise NearkinError(f"k is the number of results, so it must be 1 or more; got {k!r}.")
+        binding, selection = self._handle.select(conditions(where))
+        probes = binding.model.embed(items, region=region)
+        return self._handle.searcher.search(selection, probes, int(k), distinct=distinct, exact=exact)
 
     def list(self, identity: str | None = None) -> builtins.list[Entry]:
         """Every enrolled identity in order, or just this one."""
-        with self._view():
-            templates = self._store.templates() if identity is None else self._enrolled(identity)
+        with self._handle.reading():
+            templates = self._store.listing(None if identity is None else {self._enrolled(identity)[0].identity})
         groups = ((name, [*own]) for name, own in groupby(templates, lambda template: template.identity))
         return [
-            Entry(name, len(own), [each.name for each in own], [json.loads(each.metadata) for each in own])
+            Entry(
+                name,
+                len(own),
+                [each.name for each in own],
+                [json.loads(each.metadata) for each in own],
+                [as_iso(each.expires) for each in own],
+            )
             for name, own in groups
         ]
 
     def forget(self, *identities: str) -> int:
         """Erase identities, all or none, and give the number of their templates."""
-        with self._view(write=True):
-            return self._store.remove([self._enrolled(identity)[0].identity for identity in identities])
+        with self._handle.writing() as erase:
+            ids = {template.id for identity in identities for template in self._enrolled(identity)}
+            erase([*ids])
+        return len(ids)
 
     def calibrate(self, data: Any, *, far: float | None = None, split: str | None = None) -> Calibration:
         """Set the thresholds from this data, for every process that uses the gallery.
@@ -166,8 +177,8 @@ class Gallery:
         model = before.calibrated_on(embedded, far, split)
         check_still_decides(before.calibration, model.calibration)
         labels, firsts = np.unique(embedded.dataset.labels, return_index=True)
-        with self._view(write=True, of=model):
-            enrolled = {template.identity for template in self._store.templates()}
+        with self._handle.writing(of=model):
+            enrolled = {template.identity for template in self._store.listing({*labels})}
             strangers = np.flatnonzero([label not in enrolled for label in labels])
             if len(strangers) >= FEWEST_STRANGERS and embedded.dataset.judgements is None:
                 log.warning("The gallery keeps one unnamed vector of each of %s strangers.", f"{len(strangers):,}")
@@ -178,31 +189,37 @@ class Gallery:
     def rebuild(self, model: Model | str | os.PathLike[str], data: Any = None) -> int:
         """Move to another model, all or nothing, from the enrolled files or from `data`. Gives the templates."""
         model = load(model)
-        with self._view() as binding:
+        with self._handle.reading() as binding:
             revision, old = self._store.revision(), self._store.templates()
-        new = remake_templates(old, binding.model.kind, model, None if data is None else read(data))
-        with self._view(write=True):
-            if self._store.revision() != revision:
-                raise NearkinError("The gallery was written to meanwhile, so nothing was changed. Rebuild again.")
-            self._store.remove([*{template.identity for template in old}])
+        new = remake_templates(old, binding.model.kind, model, None if data is None else read(data, cells=True))
+        with self._handle.writing(unchanged_since=revision) as erase:
+            erase([template.id for template in old])
             bind(self._store, model)
             keep_strangers(self._store, binding.strangers[:0], binding.tags[:0])
-            return self._store.add(new)
+            self._store.add(new)
+        return len(new)
+
+    def backup(self, destination: str | os.PathLike[str]) -> None:
+        """Copy the gallery as it is at one moment to a new folder. Others may go on writing."""
+        self._store.copy(Path(destination))
 
     def info(self) -> dict[str, Any]:
-        """Counts, the default fpir, identities that may be enrolled twice, and the model."""
-        binding, index = self._snapshot()
+        """Counts, how it searches, the default fpir, identities that may be enrolled twice, and the model."""
+        binding, selection = self._handle.select()
+        roster, recall = Roster(selection), selection.recall
         return {
-            "identities": len(index),
-            "templates": len(index.templates),
+            "identities": len(roster),
+            "templates": selection.size,
+            "index": "exact" if recall is None else "approximate",
+            "recall": 1.0 if recall is None else recall,
             "strangers": len(binding.strangers),
-            "fpir": default_fpir(binding, len(index)),
-            "doubles": likely_doubles(index, binding.model.calibration),
+            "fpir": default_fpir(binding, len(roster)),
+            "doubles": likely_doubles(roster, binding.model.calibration),
             "model": binding.model.info(),
         }
 
     def close(self) -> None:
-        self._store.close()
+        self._handle.close()
 
     def __enter__(self) -> Self:
         return self
@@ -210,42 +227,32 @@ class Gallery:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    @contextmanager
-    def _view(self, *, write: bool = False, of: Model | None = None) -> Iterator[Binding]:
-        """A transaction, with the model as it is now. `of` is the model that made the vectors to be written."""
-        with self._store.transaction(write=write):
-            if self._store.revision().model != self._binding.revision:
-                self._binding, self._cached_index = Binding.read(self._store, str(self.path)), None
-            if of is not None and of.fingerprint != self._binding.model.fingerprint:
-                raise NearkinError("The gallery was rebuilt meanwhile, so nothing was changed. Try again.")
-            yield self._binding
+    def _enroll_from(self, data: Any, mode: Mode, metadata: Metadata, expires: Expires, region: Any) -> Enrolment:
+        until, dataset = moment(expires), read(data, cells=True)
+        with self._handle.reading() as binding:
+            model, known = binding.model, self._store.templates(None if mode == "sync" else {*dataset.labels})
+        batch = make_templates(model, dataset, metadata, until, strict=False, region=region, known=known)
+        del known
+        added, removed = self._write(model, batch, mode)
+        enrolled, doubles = {template.identity for template in batch.templates}, []
+        if model.calibration:
+            selection = self._handle.select()[1]
+            numbers = np.unique(selection.numbers(name_digests(enrolled)))
+            doubles = likely_doubles(Roster(selection), model.calibration, numbers)
+        return Enrolment(len(enrolled), added, batch.skipped, doubles, removed)
 
-    def _snapshot(self) -> tuple[Binding, Index]:
-        with self._view() as binding:
-            revision = self._store.revision().templates
-            if self._cached_index is None or self._cached_index.revision != revision:
-                self._cached_index = Index(self._all_templates(revision), binding.model.dim, revision)
-            return binding, self._cached_index
-
-    def _all_templates(self, revision: int) -> builtins.list[Template]:
-        """Where new identities are the only change, as at a gate, only they are read."""
-        index = self._cached_index
-        if index and self._store.count() - len(index.templates) == revision - index.revision:
-            added = self._store.newest(revision - index.revision)
-            if {template.identity for template in added}.isdisjoint(index.identities):
-                return index.templates + added
-        return self._store.templates()
-
-    def _add(self, model: Model, templates: builtins.list[Template], replace: bool) -> int:
-        identities = {template.identity for template in templates}
-        with self._view(write=True, of=model) as binding:
-            if replace:
-                self._store.remove([*identities])
-            drop_strangers(self._store, binding, identities)
-            return self._store.add(templates)
+    def _write(self, model: Model, batch: Batch, mode: Mode) -> tuple[int, int]:
+        """How many templates are new, and how many are gone."""
+        identities = {template.identity for template in batch.templates}
+        with self._handle.writing(of=model) as erase:
+            change = changes(self._store.templates(None if mode == "sync" else identities), batch, mode)
+            erase([template.id for template in change.erase])
+            drop_strangers(self._store, self._handle.binding(), identities)
+            self._store.add(change.add)
+        return len(change.add) - change.renewed, len(change.erase) - change.renewed
 
     def _enrolled(self, identity: str) -> builtins.list[Template]:
-        templates = self._store.templates(identity_name(identity))
+        templates = self._store.templates({identity_name(identity)})
         if not templates:
             raise NearkinError(f"{identity!r} is not enrolled in {self.path}. `nearkin list` shows who is.")
         return templates

@@ -9,10 +9,10 @@ import numpy as np
 
 from nearkin.errors import NearkinError
 from nearkin.gallery.binding import Binding
-from nearkin.gallery.index import Index
-from nearkin.gallery.results import Double
+from nearkin.gallery.results import Double, Identification
+from nearkin.gallery.roster import Roster
 from nearkin.gallery.store import Store
-from nearkin.metrics import Calibration
+from nearkin.metrics import Calibration, OperatingPoint
 from nearkin.metrics.calibration import DEFAULT_RATE, ROUNDING
 from nearkin.metrics.inputs import check_rate
 from nearkin.metrics.openset import fpir_cutoff, fpir_floor
@@ -20,6 +20,7 @@ from nearkin.model import Model
 from nearkin.model.decision import required
 from nearkin.neighbors import Array
 
+_CANDIDATES = 5
 _SAMPLE = 5_000
 _DRIFT = 0.02
 _DOUBLES_SAMPLE = 10_000
@@ -35,9 +36,9 @@ class _Evidence:
     model_revision: int
     revision: int
 
-    def growth(self, index: Index) -> float:
+    def growth(self, roster: Roster) -> float:
         """How many times larger the gallery may have become since."""
-        return 1 + abs(index.revision - self.revision) / self.identities
+        return 1 + abs(roster.revision - self.revision) / self.identities
 
 
 class Limits:
@@ -48,32 +49,51 @@ class Limits:
         self._evidence: _Evidence | None = None
         self._scores = np.empty(0)
 
-    def threshold(self, binding: Binding, index: Index, number: int, fpir: float | None) -> tuple[float, float | None]:
+    def identify(
+        self, binding: Binding, roster: Roster, probe: Array, fpir: float | None, threshold: float | None
+    ) -> Identification | None:
+        """None where a candidate was erased meanwhile."""
+        if not len(roster):
+            return Identification(None, None, None, None, [])
+        numbers, candidates = roster.candidates(probe, _CANDIDATES)
+        if threshold is None:
+            threshold, fpir = self._threshold(binding, roster, numbers[0], fpir)
+        else:
+            threshold = OperatingPoint.given(threshold, fpir).threshold
+        best = candidates[0]
+        identity = best.identity if best.distance <= threshold else None
+        return (
+            Identification(identity, best.distance, threshold, fpir, candidates) if roster.are_whole(numbers) else None
+        )
+
+    def _threshold(
+        self, binding: Binding, roster: Roster, number: int, fpir: float | None
+    ) -> tuple[float, float | None]:
         """The largest distance at which to name identity `number`, and the fpir that this stands for."""
         model = binding.model
         if fpir is None or model.calibration is None:
             model.decide(0, None, None)  # refuses a model that has no default threshold
-        source, floor = best_source(binding, len(index))
-        rate = _stated(fpir, floor, len(index))
-        lenient = _verify_threshold(model, index, number)
+        source, floor = best_source(binding, len(roster))
+        rate = _stated(fpir, floor, len(roster))
+        lenient = _verify_threshold(model, roster, number)
         if rate is None:
             return lenient, None
         if source == "model":
             calibration = required(model.calibration)
-            (templates, spread), random = index.traits(number), calibration.random or calibration
-            return min(lenient, random.threshold(rate / len(index), templates=templates, spread=spread)), rate
-        growth = self._renew(binding, index, rate, mutual=source == "gallery")
+            (templates, spread), random = roster.traits(number), calibration.random or calibration
+            return min(lenient, random.threshold(rate / len(roster), templates=templates, spread=spread)), rate
+        growth = self._renew(binding, roster, rate, mutual=source == "gallery")
         cutoff = fpir_cutoff(self._scores, rate / growth, mutual=source == "gallery")
         # Strictly below the cutoff, with room for the rounding of the scores' matrix product.
         return lenient + min(0.0, cutoff - 1e-5), rate
 
-    def _renew(self, binding: Binding, index: Index, rate: float, *, mutual: bool) -> float:
+    def _renew(self, binding: Binding, roster: Roster, rate: float, *, mutual: bool) -> float:
         """Bring the scores up to date, or give the factor by which to tighten the rate for their age."""
 
         def serves(evidence: _Evidence | None) -> bool:
             if evidence is None or evidence.model_revision != binding.revision:
                 return False
-            growth = evidence.growth(index)
+            growth = evidence.growth(roster)
             enough = fpir_floor(len(evidence.scores), mutual=mutual) * growth <= rate * ROUNDING
             return enough and growth <= 1 + _DRIFT
 
@@ -83,14 +103,14 @@ class Limits:
                 stored = self._store.get(_EVIDENCE)
             evidence = _Evidence(**json.loads(stored)) if stored else None
             if not serves(evidence):
-                evidence = _gather(binding, index, rate)
+                evidence = _gather(binding, roster, rate)
                 # It is only a cache: a gallery that cannot be written still identifies.
                 with suppress(NearkinError), self._store.transaction(write=True):
                     self._store.put(_EVIDENCE, json.dumps(asdict(evidence)).encode())
             assert evidence is not None
             self._evidence, self._scores = evidence, np.array(evidence.scores)
         assert evidence is not None
-        return evidence.growth(index)
+        return evidence.growth(roster)
 
 
 def best_source(binding: Binding, identities: int) -> tuple[str, float]:
@@ -116,17 +136,18 @@ def default_fpir(binding: Binding, identities: int) -> float | None:
     return _stated(None, best_source(binding, identities)[1], identities)
 
 
-def likely_doubles(index: Index, calibration: Calibration | None, among: Array | None = None) -> list[Double]:
+def likely_doubles(roster: Roster, calibration: Calibration | None, among: Array | None = None) -> list[Double]:
     """Pairs of identities that are closer than calibration's impostors and than a usual genuine pair."""
-    if calibration is None or len(index) < 2:
+    if calibration is None or len(roster) < 2:
         return []
     limit = min(calibration.clear_of_impostors, calibration.genuine_median or math.inf)
-    numbers = _sample(np.arange(len(index)) if among is None else among, _DOUBLES_SAMPLE)
-    others, distances = index.nearest_others(numbers)
+    numbers = _sample(np.arange(len(roster)) if among is None else among, _DOUBLES_SAMPLE)
+    distances, others = (each[:, 0] for each in roster.nearest_others(numbers))
     found: dict[tuple[int, ...], float] = {}
     for row in np.argsort(distances)[: np.count_nonzero(distances <= limit)]:
         found.setdefault(tuple(sorted((numbers[row], others[row]))), float(distances[row]))
-    return [Double(index.identities[a], index.identities[b], distance) for (a, b), distance in found.items()]
+    named = ((np.array(pair), sorted(roster.names(np.array(pair))), distance) for pair, distance in found.items())
+    return [Double(a, b, distance) for pair, (a, b), distance in named if roster.are_whole(pair)]
 
 
 def _stated(fpir: float | None, floor: float, identities: int) -> float | None:
@@ -142,18 +163,18 @@ def _stated(fpir: float | None, floor: float, identities: int) -> float | None:
     return fpir
 
 
-def _verify_threshold(model: Model, index: Index, number: int) -> float:
+def _verify_threshold(model: Model, roster: Roster, number: int) -> float:
     far = (model.calibration.far or model.calibration.floor) if model.calibration else None
-    return model.decide(0, far, None, *index.traits(number)).threshold
+    return model.decide(0, far, None, *roster.traits(number)).threshold
 
 
-def _gather(binding: Binding, index: Index, rate: float) -> _Evidence:
+def _gather(binding: Binding, roster: Roster, rate: float) -> _Evidence:
     if len(binding.strangers):
-        numbers, distances = index.nearest_identities(binding.strangers)
+        distances, numbers = roster.nearest(binding.strangers)
     else:
-        numbers, distances = index.nearest_others(_sample(np.arange(len(index)), max(_SAMPLE, int(12 / rate))))
-    scores = distances - [_verify_threshold(binding.model, index, number) for number in numbers]
-    return _Evidence(np.sort(scores).tolist(), len(index), binding.revision, index.revision)
+        distances, numbers = roster.nearest_others(_sample(np.arange(len(roster)), max(_SAMPLE, int(12 / rate))))
+    scores = distances[:, 0] - [_verify_threshold(binding.model, roster, number) for number in numbers[:, 0]]
+    return _Evidence(np.sort(scores).tolist(), len(roster), binding.revision, roster.revision)
 
 
 def _sample(numbers: Array, most: int) -> Array:

@@ -1,85 +1,87 @@
-"""A gallery's templates in memory, searched exactly."""
+"""A gallery's templates at one revision: those in the cache, and then a tail of newer ones in memory."""
 
-import json
-from collections import Counter
-from collections.abc import Sequence
+import time
+from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from pathlib import Path
+from typing import Self
 
 import numpy as np
 
-from nearkin.gallery.results import Candidate, Neighbors
-from nearkin.gallery.store import Template
-from nearkin.metrics.scoring import identity_distance, identity_distances, spread
-from nearkin.neighbors import Array, Points, arg_smallest
-
-
-def unpack(vectors: Sequence[bytes], dim: int) -> Array:
-    return np.frombuffer(b"".join(vectors), "<f4").reshape(-1, dim)
-
-
-def pack(vectors: Array) -> bytes:
-    return vectors.astype("<f4", copy=False).tobytes()
+from nearkin.gallery.cache import Cache, State
+from nearkin.gallery.segment import Segment, segments
+from nearkin.gallery.store import Store
+from nearkin.gallery.upkeep import living, longest_tail
+from nearkin.neighbors import Array
 
 
 class Index:
-    """One revision of the templates. Identities are numbered in the order of `identities`."""
+    """It never changes, so threads may share it. Rows are numbered through both segments."""
 
-    def __init__(self, templates: list[Template], dim: int, revision: int) -> None:
-        self.templates, self.revision = templates, revision
-        self.vectors = unpack([template.vector for template in templates], dim)
-        counts = Counter(template.identity for template in templates)
-        self.identities = list(counts)
-        self.counts = np.array(list(counts.values()), np.intp)
-        self._starts = np.cumsum(self.counts) - self.counts
+    def __init__(self, store: Store, cache: Cache | None, tail: Segment, stored: Array, seen: State | None) -> None:
+        self.revision, self.cache, self.tail, self._seen = store.revision(), cache, tail, seen
+        self.segments = [(0, cache.segment), (len(cache.segment), tail)] if cache else [(0, tail)]
+        """Each with its first row."""
+        self._stored, self._good_until = stored, store.next_expiry()
+        self.visible = stored.copy()
+        """The rows that are neither erased nor expired."""
+        self.visible[self.rows_of(store.expired())] = False
 
-    def __len__(self) -> int:
-        return len(self.identities)
+    @classmethod
+    def read(cls, store: Store, folder: Path, dim: int, old: Self | None) -> Self:
+        """Inside a transaction. Only what has changed since the `old` one is read."""
+        revision = store.revision()
+        same = old is not None and old.revision == revision and time.time() < old._good_until
+        if old and same and len(old.tail) < longest_tail(revision):
+            return old
+        state = State.read(folder)
+        if old and old.tail.vectors.shape[1] == dim and (state is None or state.has_rows_of(old._seen)):
+            if same:
+                return old
+            stored = old._stored.copy()
+            stored[old.rows_of(store.erased(old.revision.templates))] = False
+            new = cls._continued(store, old.cache, old.tail, stored, old.revision.last, old._seen)
+            # The store may have dropped its record of the erased; and a tail of mostly erased rows is worth dropping.
+            in_tail = np.count_nonzero(new._stored[len(new._stored) - len(new.tail) :])
+            if np.count_nonzero(new._stored) == revision.size and 2 * in_tail + 64 >= len(new.tail):
+                return new
+        for cache in (Cache.open(folder), old and old.cache):
+            if cache and cache.segment.vectors.shape[1] == dim and (mask := living(cache, store)) is not None:
+                return cls._continued(store, cache, Segment.of([], dim), mask, cache.state.last, state)
+        return cls._continued(store, None, Segment.of([], dim), np.empty(0, bool), 0, state)
 
-    def vectors_of(self, number: int) -> Array:
-        return self.vectors[self._starts[number] :][: self.counts[number]]
+    @classmethod
+    def _continued(
+        cls, store: Store, cache: Cache | None, tail: Segment, stored: Array, after: int, seen: State | None
+    ) -> Self:
+        last = store.revision().last
+        if new := [*segments(lambda after, limit: store.vectors(after, last, limit), after, len(tail.text))]:
+            tail, stored = tail.followed_by(new), np.append(stored, np.ones(sum(map(len, new)), bool))
+        return cls(store, cache, tail, stored, seen)
 
-    def traits(self, number: int) -> tuple[int, float]:
-        """What an identity's threshold depends on: its number of templates, and their spread."""
-        return int(self.counts[number]), spread(self.vectors_of(number))
+    def rows_of(self, ids: list[int] | Array) -> Array:
+        return np.concatenate([start + segment.rows_of(ids) for start, segment in self.segments])
 
-    def search(self, probes: Array, k: int) -> Neighbors:
-        if self.templates and len(probes):
-            distances, found = self._points.nearest(probes, k)
-        else:
-            distances, found = np.empty((len(probes), 0), np.float32), np.empty((len(probes), 0), np.intp)
-        hits = [self.templates[row] for row in found.ravel().tolist()]
-        columns: list[list[Any]] = [
-            [hit.identity for hit in hits],
-            [hit.name for hit in hits],
-            [{} if hit.metadata == "{}" else json.loads(hit.metadata) for hit in hits],
-        ]
-        identities, names, metadata = (np.array(column, object).reshape(found.shape) for column in columns)
-        return Neighbors(identities, distances, names, metadata)
+    def column(self, name: str, rows: Array) -> Array:
+        return self._gather(rows, lambda segment, own: getattr(segment, name)[own])
 
-    def candidates(self, probe: Array, k: int) -> list[tuple[int, Candidate]]:
-        """The k nearest identities with their numbers, closest first."""
-        distances = identity_distances(self._points.squared_distances(probe[None]), self.counts)
-        numbers = arg_smallest(distances, min(k, len(self)))[0].tolist()
-        exact = sorted((identity_distance(probe, self.vectors_of(number)), number) for number in numbers)
-        return [(number, Candidate(self.identities[number], distance)) for distance, number in exact]
-
-    def nearest_identities(self, probes: Array, but: Array | None = None) -> tuple[Array, Array]:
-        """Each probe's nearest identity, other than the one that `but` gives for it, and the distance."""
-
-        def visit(rows: slice, squared: Array) -> tuple[Array, Array]:
-            distances = identity_distances(squared, self.counts)
-            if but is not None:
-                distances[np.arange(len(distances)), but[rows]] = np.inf
-            return distances.argmin(axis=1), distances.min(axis=1)
-
-        numbers, distances = zip(*self._points.scan(probes, visit), strict=True)
-        return np.concatenate(numbers), np.concatenate(distances)
-
-    def nearest_others(self, numbers: Array) -> tuple[Array, Array]:
-        """The first template of each of these identities, as a stranger to all the others."""
-        return self.nearest_identities(self.vectors[self._starts[numbers]], but=numbers)
+    def identities(self, rows: Array) -> Array:
+        """Afterwards, the rows' marks tell whether what was read is whole."""
+        return self._gather(rows.ravel(), Segment.identities).reshape(rows.shape)
 
     @cached_property
-    def _points(self) -> Points:
-        return Points(self.vectors)
+    def by_owner(self) -> tuple[Array, Array]:
+        """All rows in the order of their identities' hashes, and those hashes."""
+        rows = np.concatenate([start + segment.by_owner[0] for start, segment in self.segments])
+        owners = np.concatenate([segment.by_owner[1] for _, segment in self.segments])
+        order = np.argsort(owners, kind="stable")  # which merges two sorted runs in linear time
+        return rows[order], owners[order]
+
+    def _gather(self, rows: Array, take: Callable[[Segment, Array], Array]) -> Array:
+        (_, first), (start, tail) = self.segments[0], self.segments[-1]
+        if not start or not len(tail):
+            return take(first, rows)
+        late = rows >= start
+        values = take(first, np.where(late, 0, rows))
+        values[late] = take(tail, rows[late] - start)
+        return values

@@ -1,10 +1,16 @@
 """What a gallery answers."""
 
-from dataclasses import dataclass
+import json
+from collections.abc import Callable
+from dataclasses import InitVar, dataclass, field
 from typing import Any
+
+import numpy as np
 
 from nearkin.data import Skipped
 from nearkin.neighbors import Array
+
+_COLUMNS = {"names": "name", "metadata": "metadata", "thumbnails": "thumbnail"}
 
 
 @dataclass(frozen=True)
@@ -28,14 +34,38 @@ class Identification:
         return self.identity is not None
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Neighbors:
-    """The nearest templates, closest first. Each field is an array (probes, k)."""
+    """The nearest templates, closest first. Each field is an array (probes, k).
+
+    `names`, `metadata` and `thumbnails` are read from the gallery at their first use. A template that was
+    erased before then has none.
+    """
 
     identities: Array
     distances: Array
-    names: Array
-    metadata: Array
+    read: InitVar[Callable[[str], list[Any]]]
+    names: Array = field(init=False)
+    metadata: Array = field(init=False)
+
+    def __post_init__(self, read: Callable[[str], list[Any]]) -> None:
+        self._read = read
+
+    def __getattr__(self, name: str) -> Array:
+        if name not in _COLUMNS:
+            raise AttributeError(name)
+        values = self._read(_COLUMNS[name])
+        if name == "metadata":
+            values = json.loads(f"[{','.join(each or '{}' for each in values)}]")
+        array = np.fromiter(values, object, len(values)).reshape(self.distances.shape)
+        setattr(self, name, array)
+        return array
+
+    def load(self) -> dict[str, Array]:
+        """Read all that is still unread."""
+        return {name: getattr(self, name) for name in ("identities", "distances", *_COLUMNS)}
+
+    __getstate__ = load
 
 
 @dataclass(frozen=True)
@@ -54,13 +84,17 @@ class Enrolment:
     """New templates. An item that its identity already has adds none."""
     skipped: list[Skipped]
     doubles: list[Double]
+    removed: int = 0
+    """Templates that `replace` or `sync` erased."""
 
 
 @dataclass(frozen=True)
 class Entry:
-    """An enrolled identity. `names` and `metadata` have one entry for each template."""
+    """An enrolled identity. The lists have one entry for each template."""
 
     identity: str
     templates: int
     names: list[str | None]
     metadata: list[dict[str, Any]]
+    expires: list[str | None]
+    """In ISO 8601, in UTC."""

@@ -1,35 +1,33 @@
 """A store in one SQLite file."""
 
+import json
+import math
 import os
 import sqlite3
 import threading
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+import time
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Any
 
 from nearkin.errors import NearkinError, file_errors
-from nearkin.gallery.store import Revision, Template
+from nearkin.files import replacing, sync_folder
+from nearkin.gallery.schema import FIELDS, FORMAT, NEW_MARK, drop_emptied, tag, upgrade
+from nearkin.gallery.store import Listed, Revision, Row, Template
 
 FILE = "gallery.db"
-FORMAT = 1
 
-_SCHEMA = (
-    "CREATE TABLE revision (model INTEGER NOT NULL, templates INTEGER NOT NULL)",
-    "INSERT INTO revision VALUES (0, 0)",
-    "CREATE TABLE blobs (key TEXT PRIMARY KEY, value BLOB NOT NULL)",
-    """CREATE TABLE templates (
-        id INTEGER PRIMARY KEY AUTOINCREMENT,
-        identity TEXT NOT NULL,
-        name TEXT,
-        source BLOB,
-        metadata TEXT NOT NULL,
-        vector BLOB NOT NULL,
-        digest BLOB NOT NULL,
-        UNIQUE (identity, digest)
-    )""",
-    f"PRAGMA user_version = {FORMAT}",
+_PRAGMAS = (
+    "page_size = 16384",
+    "synchronous = EXTRA",
+    "secure_delete = ON",
+    "temp_store = MEMORY",
+    "cache_spill = 16384",  # readers are locked out from the first page that a writer spills
 )
-_COLUMNS = ", ".join(Template._fields)
+_PATIENCE = 120
+_FEWEST_EMPTIED = 1_000
+_AMONG = "IN (SELECT value FROM json_each(?))"
 
 
 def is_gallery(folder: str | os.PathLike[str]) -> bool:
@@ -37,104 +35,169 @@ def is_gallery(folder: str | os.PathLike[str]) -> bool:
 
 
 class SqliteStore:
-    """Uses the rollback journal: a write-ahead log would keep erased rows until a checkpoint."""
+    """Uses the rollback journal: a write-ahead log would keep erased rows until a checkpoint.
+
+    Readers and writers each take turns on a connection of their own, so that a long write holds up no search.
+    """
 
     def __init__(self, folder: Path, *, create: bool) -> None:
-        self._folder = folder
-        self._lock = threading.RLock()
+        self._folder, self._local = folder, threading.local()
         if not is_gallery(folder):
-            self._make_room(create)
+            if not create:
+                raise NearkinError(f"There is no gallery at {folder}. To create one, enrol with a model (--model).")
+            _make_room(folder)
+            with file_errors(f"create the gallery {folder}"):
+                (folder / FILE).touch(0o600)  # templates are personal data
         with self._errors():
-            self._db = sqlite3.connect(folder / FILE, timeout=60, isolation_level=None, check_same_thread=False)
-            self._db.execute("PRAGMA synchronous = EXTRA")
-            self._db.execute("PRAGMA secure_delete = ON")
-            version = self._version()
-        if version > FORMAT:
-            raise NearkinError(f"{folder} has gallery format {version}, from a newer nearkin. Upgrade.")
-        if version == 0:
-            with self.transaction(write=True):
-                if self._version() == 0:  # another process may have been first
-                    if self._db.execute("SELECT 1 FROM sqlite_master").fetchone():
-                        raise NearkinError(f"{folder / FILE} is another program's database. Choose another folder.")
-                    for statement in _SCHEMA:
-                        self._db.execute(statement)
+            self._connections = [(threading.RLock(), _connect(folder / FILE)) for _ in ("read", "write")]
+        try:
+            self._bring_up_to_date()
+        except BaseException:
+            self.close()
+            raise
 
     @contextmanager
     def transaction(self, *, write: bool = False) -> Iterator[None]:
-        with self._lock, self._errors():
-            self._db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
-            with self._db:
+        lock, db = self._connections[write]
+        with lock, self._errors():
+            db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+            self._local.db = db
+            with db:
                 yield
 
     def revision(self) -> Revision:
-        return Revision(*self._db.execute("SELECT model, templates FROM revision").fetchone())
+        return Revision._make(self._run("SELECT model, templates, size, last, checksum FROM revision").fetchone())
 
     def get(self, key: str) -> bytes | None:
-        row = self._db.execute("SELECT value FROM blobs WHERE key = ?", (key,)).fetchone()
+        row = self._run("SELECT value FROM blobs WHERE key = ?", key).fetchone()
         return row and row[0]
 
     def put(self, key: str, value: bytes | None) -> None:
         if value is None:
-            self._db.execute("DELETE FROM blobs WHERE key = ?", (key,))
+            self._run("DELETE FROM blobs WHERE key = ?", key)
         else:
-            self._db.execute("REPLACE INTO blobs VALUES (?, ?)", (key, value))
+            self._run("REPLACE INTO blobs VALUES (?, ?)", key, value)
 
     def model_changed(self) -> None:
-        self._db.execute("UPDATE revision SET model = model + 1")
+        self._run("UPDATE revision SET model = model + 1")
 
-    def add(self, templates: Iterable[Template]) -> int:
-        rows = list(templates)
-        updated = self._db.executemany(
-            "UPDATE templates SET metadata = ?1 WHERE identity = ?2 AND digest = ?3 AND metadata != ?1",
-            ((row.metadata, row.identity, row.digest) for row in rows if row.metadata != "{}"),
-        ).rowcount
-        added = self._db.executemany(
-            f"INSERT INTO templates ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING", rows
-        ).rowcount
-        self._revise(added + updated)
-        return added
-
-    def templates(self, identity: str | None = None) -> list[Template]:
-        if identity is None:
-            rows = self._db.execute(f"SELECT {_COLUMNS} FROM templates ORDER BY identity, id")
-        else:
-            rows = self._db.execute(f"SELECT {_COLUMNS} FROM templates WHERE identity = ? ORDER BY id", (identity,))
-        return list(map(Template._make, rows))
-
-    def count(self) -> int:
-        return self._db.execute("SELECT count(*) FROM templates").fetchone()[0]
-
-    def newest(self, count: int) -> list[Template]:
-        last = "SELECT * FROM templates ORDER BY id DESC LIMIT ?"
-        return list(
-            map(Template._make, self._db.execute(f"SELECT {_COLUMNS} FROM ({last}) ORDER BY identity, id", (count,)))
+    def add(self, templates: Sequence[Template]) -> None:
+        if not templates:
+            return
+        last, blanks = self.revision().last, "?, " * len(FIELDS)
+        self._local.db.executemany(
+            f"INSERT INTO templates ({', '.join(FIELDS)}, id, tag, mark) VALUES ({blanks}?, ?, {NEW_MARK})",
+            ((*each[:-1], number, tag(each.identity)) for number, each in enumerate(templates, last + 1)),
+        )
+        self._run(
+            "UPDATE revision SET templates = templates + ?1, size = size + ?1, last = last + ?1, "
+            "checksum = checksum + ?2",
+            len(templates),
+            self.checksum(last),
         )
 
-    def remove(self, identities: Sequence[str]) -> int:
-        removed = self._db.executemany("DELETE FROM templates WHERE identity = ?", zip(identities)).rowcount
-        self._revise(removed)
-        return removed
+    def erase(self, ids: Sequence[int]) -> None:
+        if not ids:
+            return
+        among = json.dumps([*ids])
+        count, marks = self._run(f"SELECT count(mark), sum(mark) FROM templates WHERE id {_AMONG}", among).fetchone()
+        self._run(
+            "UPDATE revision SET templates = templates + ?1, size = size - ?1, emptied = emptied + ?1, "
+            "checksum = checksum - ?2",
+            count,
+            marks or 0,
+        )
+        emptied = ", ".join(f"{column} = NULL" for column in (*FIELDS, "tag", "mark"))
+        self._run(f"UPDATE templates SET {emptied}, erased = ? WHERE id {_AMONG}", self.revision().templates, among)
+
+    def templates(self, identities: Collection[str] | None = None) -> list[Template]:
+        return self._select(Template, identities, "id")
+
+    def listing(self, identities: Collection[str] | None = None) -> list[Listed]:
+        return self._select(Listed, identities, "identity, id")
+
+    def details(self, ids: Sequence[int], column: str) -> dict[int, Any]:
+        assert column in FIELDS
+        return dict(self._run(f"SELECT id, {column} FROM templates WHERE id {_AMONG}", json.dumps([*ids])))
+
+    def vectors(self, after: int, last: int, limit: int) -> list[Row]:
+        query = "SELECT id, mark, identity, vector FROM templates WHERE id > ? AND id <= ? AND erased IS NULL"
+        return self._run(f"{query} ORDER BY id LIMIT ?", after, last, limit).fetchall()
+
+    def values(self, key: str, after: int) -> list[tuple[int, Any]]:
+        rows = self._run(
+            "SELECT t.id, j.value, j.type IN ('array', 'object'), j.type IN ('true', 'false') "
+            "FROM templates t, json_each(t.metadata) j WHERE t.id > ? AND j.key = ?",
+            after,
+            key,
+        )
+        return [
+            (id, json.loads(value) if nested else bool(value) if flag else value) for id, value, nested, flag in rows
+        ]
+
+    def checksum(self, after: int) -> int:
+        return self._run("SELECT sum(mark) FROM templates WHERE id > ?", after).fetchone()[0] or 0
+
+    def erased(self, revision: int) -> list[int]:
+        return [id for (id,) in self._run("SELECT id FROM templates WHERE erased > ?", revision)]
+
+    def expired(self) -> list[int]:
+        return [id for (id,) in self._run("SELECT id FROM templates WHERE expires <= ?", time.time())]
+
+    def next_expiry(self) -> float:
+        return self._run("SELECT min(expires) FROM templates WHERE expires > ?", time.time()).fetchone()[0] or math.inf
+
+    def compact(self) -> None:
+        due = f"SELECT emptied >= max(size, {_FEWEST_EMPTIED}) FROM revision"
+        with self.transaction():
+            if not self._run(due).fetchone()[0]:
+                return
+        with self.transaction(write=True):
+            drop_emptied(self._local.db)
+
+    def copy(self, folder: Path) -> None:
+        if is_gallery(folder):
+            raise NearkinError(f"{folder} is a gallery already. Choose a new folder, or delete that one first.")
+        _make_room(folder)
+        with replacing(folder / FILE) as file, self._errors():
+            os.chmod(file.name, 0o600)
+            with closing(_connect(self._folder / FILE)) as source, closing(_connect(file.name)) as target:
+                source.backup(target)
+        sync_folder(folder)
 
     def close(self) -> None:
-        with self._lock:
-            self._db.close()
+        for lock, db in self._connections:
+            with lock:
+                db.close()
 
-    def _revise(self, changes: int) -> None:
-        if changes:
-            self._db.execute("UPDATE revision SET templates = templates + ?", (changes,))
+    def _run(self, query: str, *values: object) -> sqlite3.Cursor:
+        return self._local.db.execute(query, values)
+
+    def _select(self, record: Any, identities: Collection[str] | None, order: str) -> list[Any]:
+        query = f"SELECT {', '.join(record._fields)} FROM templates WHERE erased IS NULL AND coalesce(expires > ?, 1)"
+        if identities is None:
+            return list(map(record._make, self._run(f"{query} ORDER BY {order}", time.time())))
+        if not self.revision().size:
+            return []
+        tags = json.dumps([*map(tag, identities)])
+        rows = self._run(f"{query} AND tag {_AMONG} ORDER BY {order}", time.time(), tags)
+        return [record._make(row) for row in rows if row[0] in identities]
+
+    def _bring_up_to_date(self) -> None:
+        with self.transaction():
+            if self._version() == FORMAT:
+                return
+        with self.transaction(write=True):
+            version = self._version()  # another process may have been first
+            if version == 0 and self._run("SELECT 1 FROM sqlite_master").fetchone():
+                raise NearkinError(f"{self._folder / FILE} is another program's database. Choose another folder.")
+            upgrade(self._local.db, version)
 
     def _version(self) -> int:
-        return self._db.execute("PRAGMA user_version").fetchone()[0]
-
-    def _make_room(self, create: bool) -> None:
-        folder = self._folder
-        if not create:
-            raise NearkinError(f"There is no gallery at {folder}. To create one, enrol with a model (--model).")
-        with file_errors(f"create the gallery {folder}"):
-            folder.mkdir(parents=True, exist_ok=True)
-            if any(not name.startswith((FILE, ".")) for name in os.listdir(folder)):
-                raise NearkinError(f"{folder} exists and is not a gallery. Choose a new or empty folder.")
-            (folder / FILE).touch(0o600)  # templates are personal data
+        version = self._run("PRAGMA user_version").fetchone()[0]
+        if version > FORMAT:
+            raise NearkinError(f"{self._folder} has gallery format {version}, from a newer nearkin. Upgrade.")
+        return version
 
     @contextmanager
     def _errors(self) -> Iterator[None]:
@@ -142,3 +205,18 @@ class SqliteStore:
             yield
         except sqlite3.Error as error:
             raise NearkinError(f"The gallery {self._folder} cannot be used: {error}. Nothing was changed.") from error
+
+
+def _connect(file: Path | str) -> sqlite3.Connection:
+    db = sqlite3.connect(file, timeout=_PATIENCE, isolation_level=None, check_same_thread=False)
+    for pragma in _PRAGMAS:
+        db.execute(f"PRAGMA {pragma}")
+    return db
+
+
+def _make_room(folder: Path) -> None:
+    with file_errors(f"create the gallery {folder}"):
+        folder.mkdir(parents=True, exist_ok=True)
+        names = os.listdir(folder)
+    if FILE not in names and any(not name.startswith((FILE, ".")) for name in names):
+        raise NearkinError(f"{folder} exists and is not a gallery. Choose a new or empty folder.")

@@ -3,7 +3,7 @@
 import logging
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from typing import Any, ClassVar
@@ -115,6 +115,10 @@ class Kind(ABC):
     def for_enrolment(self) -> "Kind":
         """The same preparation, which may refuse more: a wrong template outlasts a wrong answer."""
         return self
+
+    def thumbnails(self, rows: Array) -> Sequence[bytes | None]:
+        """A small JPEG of each prepared row, for a gallery to keep. Faces and signatures must have none."""
+        return [None] * len(rows)
 
     def variations(self) -> list["Kind"]:
         """Preparations that change an item in ways that must not matter. Whitening learns to ignore them."""

@@ -1,5 +1,6 @@
 """Colour pictures of things."""
 
+import io
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -8,6 +9,8 @@ from PIL import Image
 
 from nearkin.kinds.images import ColourKind
 from nearkin.neighbors import Array
+
+_THUMBNAIL = (112, 112)
 
 
 @dataclass
@@ -46,3 +49,11 @@ class Photo(ColourKind):
         box = np.minimum([corner, corner + wanted] * (own / scaled), own).ravel()
         cut = image.resize(self.size[::-1], Image.Resampling[self.resample.upper()], tuple(box.tolist()))
         return np.asarray(cut.convert("RGB")).transpose(2, 0, 1)
+
+    def thumbnails(self, rows: Array) -> list[bytes]:
+        files = [io.BytesIO() for _ in rows]
+        for row, file in zip(rows, files, strict=True):
+            image = Image.fromarray(row.transpose(1, 2, 0))
+            image.thumbnail(_THUMBNAIL, Image.Resampling.BOX)
+            image.save(file, "JPEG")
+        return [file.getvalue() for file in files]

@@ -1,0 +1,125 @@
+"""Vectors sorted into cells by k-means, and squeezed into codes of four bits for every few dimensions."""
+
+import math
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from nearkin.neighbors import Array, Points, PointsInPlace
+
+NO_CELL = 0xFFFF
+
+_SAMPLE_A_CELL = 32
+_CODEBOOK_SAMPLE = 1_600
+_SECOND_AMONG = 6
+_SECOND_WITHIN = 1.6
+_SLANT = 1.5
+
+
+class Cells(NamedTuple):
+    centres: Array
+    """The mean of each cell's members, or zeros. Kept so, it holds nothing of a vector that was erased."""
+    codebook: Array
+    """(parts, 16, dimensions of a part)"""
+    homes: Array
+    """(vectors, 2): each vector's nearest cell, and a second one or NO_CELL."""
+    codes: Array
+
+    @classmethod
+    def fitted(cls, vectors: Array) -> Self:
+        count = min(int(3 * math.sqrt(len(vectors))), NO_CELL)
+        chosen = np.random.default_rng(0).choice(len(vectors), min(len(vectors), count * _SAMPLE_A_CELL), replace=False)
+        sample = vectors[chosen]
+        centres = sample[:count].copy()
+        for _ in range(int(np.clip(len(vectors) / len(sample), 4, 8))):
+            nearest = np.concatenate(Points(centres).scan(sample, lambda _, squared: squared.argmin(axis=1)))
+            recentre(centres, sample, nearest, np.unique(nearest))
+        codebook = _codebook(sample[:_CODEBOOK_SAMPLE])
+        homes, codes = _place(vectors, PointsInPlace(centres), codebook)
+        recentre(centres, vectors, homes[:, 0], range(count))
+        return cls(centres, codebook, homes, codes)
+
+    def points(self) -> PointsInPlace:
+        """The centres, with those of empty cells out of reach."""
+        filled = np.bincount(self.homes[:, 0], minlength=NO_CELL)
+        return PointsInPlace(np.array(self.centres)).only(filled[: len(self.centres)] > 0)
+
+    def placed(self, vectors: Array) -> tuple[Array, Array]:
+        """Homes and codes for more vectors."""
+        return _place(vectors, self.points(), self.codebook)
+
+
+def recentre(centres: Array, vectors: Array, nearest: Array, cells: Iterable[int]) -> None:
+    """Move these cells' centres to the mean of their members."""
+    for cell, rows in members(nearest, cells):
+        centres[cell] = vectors[rows].mean(axis=0) if len(rows) else 0
+
+
+def members(homes: Array, cells: Iterable[int]) -> Iterator[tuple[int, Array]]:
+    """Each of these cells, with its places in `homes`."""
+    homes = homes.astype(np.uint16)  # which NumPy sorts in linear time
+    order, ends = np.argsort(homes, kind="stable"), np.cumsum(np.bincount(homes, minlength=NO_CELL))
+    return ((cell, order[ends[cell - 1] if cell else 0 : ends[cell]]) for cell in cells)
+
+
+def quantizer(codebook: Array) -> Any:
+    import faiss
+
+    parts, _, width = codebook.shape
+    made = faiss.ProductQuantizer(parts * width, parts, 4)
+    faiss.copy_array_to_vector(codebook.ravel(), made.centroids)
+    return made
+
+
+def padded(vectors: Array, dim: int) -> Array:
+    """Contiguous, with zeros up to a whole number of parts."""
+    missing = dim - vectors.shape[1]
+    return np.ascontiguousarray(np.pad(vectors, ((0, 0), (0, missing))) if missing else vectors, np.float32)
+
+
+@contextmanager
+def on_one_core() -> Iterator[Any]:
+    """faiss, held to the calling thread. Its own threads would fight NumPy's, which spin after each product."""
+    import faiss
+
+    before = faiss.omp_get_max_threads()
+    faiss.omp_set_num_threads(1)
+    try:
+        yield faiss
+    finally:
+        faiss.omp_set_num_threads(before)
+
+
+def _codebook(sample: Array) -> Array:
+    dim = sample.shape[1]
+    width = 1 if dim <= 48 else 2 if dim <= 256 else 4  # faiss is six times slower at coding parts of 3
+    parts = -(-dim // width)
+    made = quantizer(np.zeros((parts, 16, width), np.float32))
+    made.cp.niter, made.cp.min_points_per_centroid = 6, 1
+    with on_one_core() as faiss:
+        made.train(padded(sample, made.d))
+        return faiss.vector_to_array(made.centroids).reshape(parts, 16, width)
+
+
+def _place(vectors: Array, centres: PointsInPlace, codebook: Array) -> tuple[Array, Array]:
+    """A query misses a vector's first cell when it lies along the way from that centre to the vector.
+
+    So the second cell is a near one whose way is at a slant to that: Sun et al. 2023, "SOAR".
+    """
+    apart, coder = centres.squared_distances(centres.vectors), quantizer(codebook)
+
+    def visit(rows: slice, squared: Array) -> tuple[Array, Array]:
+        with on_one_core() as faiss:
+            distances, cells = faiss.kmin(squared, _SECOND_AMONG)
+            codes = coder.compute_codes(padded(vectors[rows], coder.d))
+        first, others = np.maximum(distances[:, :1], 1e-12), distances[:, 1:].astype(np.float64)
+        with np.errstate(invalid="ignore"):
+            along = (first + others - apart[cells[:, :1], cells[:, 1:]]) / 2
+            best = np.arange(len(cells)), np.nan_to_num(others + _SLANT * along**2 / first, nan=np.inf).argmin(axis=1)
+        second = np.where(others[best] < _SECOND_WITHIN * first[:, 0], cells[:, 1:][best], NO_CELL)
+        return np.column_stack([cells[:, 0], second]).astype("<u2"), codes
+
+    homes, codes = zip(*centres.scan(vectors, visit), strict=True)
+    return np.concatenate(homes), np.concatenate(codes)
