@@ -16,7 +16,9 @@ T = TypeVar("T")
 
 _BLOCK_ENTRIES = 8_000_000
 _BLOCK_ROWS = 256
+_STRETCH = 30_000
 _IN_CACHE = 100_000
+_FEW_MINIMA = 16
 _FOLD = 32
 # The limit on BLAS threads is process-wide, so two scans must not restore it across each other.
 _ONE_SCAN = threading.Lock()
@@ -50,7 +52,7 @@ class Points:
 
     def scan(self, queries: Array, visit: Callable[[slice, Array], T]) -> list[T]:
         """Call `visit(rows, squared distances)` on each block of queries, on all cores. It may overwrite them."""
-        size = int(np.clip(_BLOCK_ENTRIES // len(self.vectors), 16, _BLOCK_ROWS))
+        size = min(max(_BLOCK_ENTRIES // len(self.vectors), 16), _BLOCK_ROWS)
 
         def block(rows: slice) -> T:
             return visit(rows, self.squared_distances(queries[rows]))
@@ -93,6 +95,19 @@ class PointsInPlace(Points):
         some._norms = np.where(allowed, self._norms, np.inf)
         return some
 
+    def nearest(self, queries: Array, k: int) -> tuple[Array, Array]:
+        """Many queries meet many points a stretch at a time, since a product with few rows is bound by memory."""
+        if len(queries) <= 16 or len(self.vectors) <= 2 * _STRETCH:
+            return super().nearest(queries, k)
+        best = np.empty((len(queries), 0), queries.dtype), np.empty((len(queries), 0), np.intp)
+        for rows in slices(len(self.vectors), _STRETCH):
+            part = copy(self)
+            part.vectors, part._norms = self.vectors[rows], self._norms[rows]
+            if remaining := int(np.isfinite(part._norms).sum()):
+                distances, found = part.nearest(queries, min(k, remaining))
+                best = closest(np.hstack([best[0], distances]), np.hstack([best[1], found + rows.start]), k)
+        return best
+
     def squared_distances(self, queries: Array) -> Array:
         centred = queries - self._centre
         squared = (-2 * centred) @ self.vectors.T
@@ -112,7 +127,7 @@ def distances_to(vectors: Array, queries: Array, chosen: Array) -> Array:
 
 def closest(distances: Array, indices: Array, k: int) -> tuple[Array, Array]:
     """The k smallest distances of each row in order, with their indices."""
-    order = np.arange(len(distances))[:, None], np.argsort(distances, axis=1, kind="stable")[:, :k]
+    order = np.arange(len(distances))[:, None], distances.argsort(axis=1, kind="stable")[:, :k]
     return distances[order], indices[order]
 
 
@@ -132,6 +147,21 @@ def arg_smallest(block: Array, k: int) -> Array:
     return np.take_along_axis(columns, chosen, 1)
 
 
+def pop_smallest(block: Array, k: int) -> tuple[Array, Array]:
+    """Each row's k smallest entries in order, and their columns. In `block` they become infinite."""
+    rows = np.arange(len(block))
+    if k > _FEW_MINIMA or len(block) == 1:
+        columns = block.argpartition(k - 1, axis=1)[:, :k]
+        values, columns = closest(block[rows[:, None], columns], columns, k)
+        block[rows[:, None], columns] = np.inf
+        return values, columns
+    values, columns = np.empty((len(block), k), block.dtype), np.empty((len(block), k), np.intp)
+    for place in range(k):
+        columns[:, place] = least = block.argmin(axis=1)
+        values[:, place], block[rows, least] = block[rows, least], np.inf
+    return values, columns
+
+
 def smallest(block: Array, k: int) -> Array:
     """Each row's k smallest entries, in no order."""
     if _worth_folding(block.shape[1], k):
@@ -146,8 +176,10 @@ def root(squared: Array) -> Array:
 
 def unit(vectors: Array) -> Array:
     """Each row at length one. A row of zeros becomes NaN."""
+    wide = vectors.astype(np.float64)
     with np.errstate(invalid="ignore"):
-        return (vectors / np.linalg.norm(vectors.astype(np.float64), axis=1, keepdims=True)).astype(np.float32)
+        wide /= np.sqrt(np.vecdot(wide, wide))[:, None]
+    return wide.astype(np.float32)
 
 
 def _centre(vectors: Array) -> Array:

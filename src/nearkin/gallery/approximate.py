@@ -11,14 +11,18 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from nearkin.gallery.cells import NO_CELL, Cells, members, on_one_core, padded, quantizer
-from nearkin.neighbors import Array, PointsInPlace, closest, root, slices
+from nearkin.neighbors import Array, PointsInPlace, closest, pop_smallest, root, slices
 
 K = 10
 """Recall is stated for this many neighbours, and no search looks for fewer."""
 AIM = 0.99
 
 _FIRST_CELLS = 4
-_LEAST_REACH = 0.3
+_NEXT_CELLS = 6
+_LEAST_REACH = 0.2
+_FIRST_GUESS = 0.9
+_MARGIN = 0.001
+_FAR = 1e36
 _DEEPEST = 1_000
 _QUERIES = 500
 _ENTRIES = 500_000
@@ -44,6 +48,7 @@ class Approximate:
         import faiss
 
         self.tuning, self._vectors, self._centres = tuning, vectors, cells.points()
+        self._copies = 1 + float(np.mean(cells.homes[:, 1] != NO_CELL))
         count, coder = len(cells.centres), quantizer(cells.codebook)
         self._unused = faiss.IndexFlatL2(coder.d)  # faiss wants to choose cells itself, and is never asked to
         plain: Any = faiss.IndexIVFPQ(self._unused, coder.d, count, coder.M, 4)
@@ -58,21 +63,20 @@ class Approximate:
 
     @classmethod
     def tuned(cls, cells: Cells, vectors: Array, trial: "Trial") -> Self | None:
-        """None where no setting finds enough of the true neighbours."""
-        depth = 3 * max(2, cells.codebook.shape[2]) * (1 + float(np.mean(cells.homes[:, 1] != NO_CELL)))
-        index = cls(cells, vectors, Tuning(0, depth))
-        at_first = trial.distances(index)[:, -1:] ** 2 + 1e-12
+        """With the least effort that finds enough of the true neighbours. None where no effort does."""
+        index = cls(cells, vectors, Tuning(_LEAST_REACH, 0))
         squared = index._centres.squared_distances(trial.queries)
         beyond = np.column_stack([squared - squared.min(axis=1, keepdims=True), np.full(len(squared), np.inf)])
         homes = np.minimum(cells.homes[trial.found], len(cells.centres))
-        needed = beyond[np.arange(len(homes))[:, None, None], homes].min(axis=2) / at_first
-        reach = max(_LEAST_REACH, float(np.quantile(needed, 1 - 0.7 * (1 - AIM), method="higher")))
-        for _ in range(6):
+        needed = beyond[np.arange(len(homes))[:, None, None], homes].min(axis=2) / (trial.farthest**2 + 1e-12)
+        reach = max(_LEAST_REACH, _FIRST_GUESS * float(np.quantile(needed, AIM, method="higher")))
+        depth = 3 * max(2, cells.codebook.shape[2]) * index._copies
+        for step in range(12):
             index.tuning = Tuning(reach, depth)
-            if (recall := trial.recall(index)) >= AIM:
+            if (recall := trial.recall(index)) >= AIM + _MARGIN:
                 index.tuning = Tuning(reach, depth, round(recall, 4))
                 return index
-            reach, depth = 1.1 * reach, 1.3 * depth
+            reach, depth = reach * (1.06 + 0.02 * step), depth * (1.06 + 0.02 * step)
         return None
 
     def nearest(self, queries: Array, k: int, allowed: "Allowed | None" = None) -> tuple[Array, Array]:
@@ -83,51 +87,79 @@ class Approximate:
         return root(distances), found
 
     def _settle(self, queries: Array, to_cells: Array, k: int, allowed: "Allowed | None") -> tuple[Array, Array]:
-        squared, found = np.empty((len(queries), k), np.float32), np.empty((len(queries), k), np.int64)
-        unsure, depth = np.empty(len(queries), bool), math.ceil(self.tuning.depth * k)
-
-        def look(pending: Array, cells: Array) -> None:
-            for some in slices(len(pending), 1 + _ENTRIES // depth):
-                rows = pending[some]
-                scanned = self._scan(faiss, queries[rows], cells[some], depth, allowed)
-                squared[rows], found[rows], unsure[rows] = self._order(faiss, queries[rows], scanned, k)
-
-        first = min(to_cells.shape[1], math.ceil(_FIRST_CELLS * k / K / (allowed.share if allowed else 1)))
+        squared, found = np.full((len(queries), k), np.inf, np.float32), np.zeros((len(queries), k), np.int64)
+        pending, depth = np.arange(len(queries)), math.ceil(self.tuning.depth * k)
         with on_one_core() as faiss:
-            near, cells = faiss.kmin(to_cells, first)
-            look(np.arange(len(queries)), cells)
-            limit = np.maximum(np.maximum(near[:, -1], squared[:, -1]), near[:, 0] + self.tuning.reach * squared[:, -1])
-            within = to_cells <= limit[:, None]
-            if len(pending := np.flatnonzero(within.sum(axis=1) > first)):
-                look(pending, _columns(within[pending]))
-            while len(pending := np.flatnonzero(unsure)) and (depth := 4 * depth) <= _DEEPEST * k:
-                look(pending, _columns(within[pending]))
-        squared[unsure] = np.inf
+            while len(pending) and depth <= _DEEPEST * k:
+                unsettled = []
+                for some in slices(len(pending), 1 + _ENTRIES // depth):
+                    rows = pending[some]
+                    best = self._best_codes(faiss, queries[rows], to_cells[rows], k, depth, allowed)
+                    squared[rows], found[rows], unsure = self._order(faiss, queries[rows], best, k)
+                    unsettled.append(rows[unsure])
+                pending, depth = np.concatenate(unsettled), 4 * depth
+        squared[pending] = np.inf
         return squared, found
 
-    def _scan(self, faiss: Any, queries: Array, cells: Array, depth: int, allowed: "Allowed | None") -> Array:
-        """The rows of the best codes, best first, then -1. A row may come twice, from its two cells."""
-        queries, cells, pointer = padded(queries, self._codes.d), np.ascontiguousarray(cells), faiss.swig_ptr
-        options = faiss.SearchParametersIVF(nprobe=cells.shape[1], sel=allowed and allowed.selector)
-        unused, rows = np.zeros(cells.shape, np.float32), np.empty((len(queries), depth), np.int64)
-        estimates = np.empty(rows.shape, np.float32)
-        self._codes.search_preassigned_c(
-            len(queries), pointer(queries), depth, *map(pointer, (cells, unused, estimates, rows)), False, options
-        )
+    def _best_codes(
+        self, faiss: Any, queries: Array, to_cells: Array, k: int, depth: int, allowed: "Allowed | None"
+    ) -> Array:
+        """Their rows, best first, then -1. A row may come twice, from its two cells. `to_cells` is overwritten."""
+        queries, kth = padded(queries, self._codes.d), math.ceil(self._copies * k) - 1
+        count = min(to_cells.shape[1], math.ceil(_FIRST_CELLS * k / K / (allowed.share if allowed else 1)))
+        near, cells = pop_smallest(to_cells, count)
+        nearest = near[:, 0]
+        estimates, rows = self._scan(faiss, queries, cells, depth, allowed)
+        pending = np.arange(len(queries))
+        for most in (_NEXT_CELLS * count, None):
+            farthest = np.minimum(estimates[pending, kth], _FAR)
+            limit = np.maximum(farthest, nearest[pending] + self.tuning.reach * farthest)
+            if not len(wider := np.flatnonzero(to_cells.min(axis=1) <= limit)):
+                break
+            pending, to_cells, limit = pending[wider], to_cells[wider], limit[wider, None]
+            if most:
+                near, cells = pop_smallest(to_cells, min(most, to_cells.shape[1]))
+                cells[near > limit] = -1
+            else:
+                cells = _columns(to_cells <= limit)
+            more, others = self._scan(faiss, queries[pending], cells, depth, allowed)
+            estimates[pending], rows[pending] = closest(
+                np.hstack([estimates[pending], more]), np.hstack([rows[pending], others]), depth
+            )
         return rows
 
-    def _order(self, faiss: Any, queries: Array, scanned: Array, k: int) -> tuple[Array, Array, Array]:
+    def _scan(
+        self, faiss: Any, queries: Array, cells: Array, depth: int, allowed: "Allowed | None"
+    ) -> tuple[Array, Array]:
+        """The best codes in these cells: their squared distances, and their rows."""
+        options = faiss.SearchParametersIVF()
+        options.nprobe = cells.shape[1]
+        if allowed:
+            options.sel = allowed.selector
+        estimates, rows = np.empty((len(queries), depth), np.float32), np.empty((len(queries), depth), np.int64)
+        unused = np.zeros(cells.shape, np.float32)
+        self._codes.search_preassigned_c(
+            len(queries),
+            faiss.swig_ptr(queries),
+            depth,
+            *map(faiss.swig_ptr, (cells, unused, estimates, rows)),
+            False,
+            options,
+        )
+        return estimates, rows
+
+    def _order(self, faiss: Any, queries: Array, best: Array, k: int) -> tuple[Array, Array, Array]:
         """The best k by exact squared distance, and whether one of them was so late that more may follow."""
-        depth, shift = scanned.shape[1], scanned.shape[1].bit_length()
-        both = np.sort((scanned << shift) + np.arange(depth), axis=1)
-        rows, squared = both >> shift, np.full(scanned.shape, np.inf, np.float32)
+        depth, shift = best.shape[1], best.shape[1].bit_length()
+        both = np.sort((best << shift) + np.arange(depth), axis=1)
+        rows, squared = both >> shift, np.full(best.shape, np.inf, np.float32)
         rows[:, 1:][rows[:, 1:] == rows[:, :-1]] = -1
-        arrays = (squared, np.ascontiguousarray(queries), self._vectors, rows)
+        arrays = (squared, queries, self._vectors, rows)
         faiss.fvec_L2sqr_by_idx(*map(faiss.swig_ptr, arrays), queries.shape[1], *rows.shape)
-        squared, places = faiss.kmin(squared, k)
-        both = both[np.arange(len(both))[:, None], places]
+        order = np.arange(len(both))[:, None], squared.argsort(axis=1)[:, :k]
+        squared, both = squared[order], both[order]
         late = ((both & (2**shift - 1)) > 0.75 * depth) & (squared < 0.9999 * squared[:, -1:])
-        return np.where(places < 0, np.inf, squared), both >> shift, late.any(axis=1) & (scanned[:, -1] >= 0)
+        return squared, both >> shift, late.any(axis=1) & (best[:, -1] >= 0)
 
 
 class Allowed:
@@ -157,14 +189,18 @@ class Trial(NamedTuple):
         distances, found = _others(rows, *PointsInPlace(vectors).only(living).nearest(vectors[rows], K + 1))
         return cls(rows, vectors[rows], found, distances[:, -1:], living)
 
-    def distances(self, index: Approximate) -> Array:
-        allowed = None if self.living.all() else Allowed(self.living)
-        return _others(self.rows, *index.nearest(self.queries, K + 1, allowed))[0]
-
     def recall(self, index: Approximate) -> float:
         """A find counts if it is as near as the true K-th, and so does what the codes leave to an exact search."""
-        distances = self.distances(index)
+        allowed = None if self.living.all() else Allowed(self.living)
+        distances, _ = _others(self.rows, *index.nearest(self.queries, K + 1, allowed))
         return float(np.mean((distances <= self.farthest * (1 + 1e-5)) | np.isinf(distances)))
+
+
+def indexed(vectors: Array) -> tuple[Cells, Tuning] | None:
+    """None where an exact search is needed to reach the aim."""
+    cells = Cells.fitted(vectors)
+    index = Approximate.tuned(cells, vectors, Trial.of(vectors, np.ones(len(vectors), bool)))
+    return (cells, index.tuning) if index else None
 
 
 def _others(rows: Array, distances: Array, found: Array) -> tuple[Array, Array]:

@@ -1,18 +1,18 @@
 """Vectors sorted into cells by k-means, and squeezed into codes of four bits for every few dimensions."""
 
-import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from nearkin.neighbors import Array, Points, PointsInPlace
+from nearkin.neighbors import Array, Points, PointsInPlace, pop_smallest
 
 NO_CELL = 0xFFFF
 
 _SAMPLE_A_CELL = 32
 _CODEBOOK_SAMPLE = 1_600
+_DIRECTIONS = 128
 _SECOND_AMONG = 6
 _SECOND_WITHIN = 1.6
 _SLANT = 1.5
@@ -29,15 +29,19 @@ class Cells(NamedTuple):
 
     @classmethod
     def fitted(cls, vectors: Array) -> Self:
-        count = min(int(3 * math.sqrt(len(vectors))), NO_CELL)
+        count = min(int(len(vectors) ** 0.6), NO_CELL)
         chosen = np.random.default_rng(0).choice(len(vectors), min(len(vectors), count * _SAMPLE_A_CELL), replace=False)
         sample = vectors[chosen]
+        # Cells are drawn in the main directions alone, which is as good and several times faster.
+        basis = _main_directions(sample[: 2 * _CODEBOOK_SAMPLE]) if vectors.shape[1] > 1.5 * _DIRECTIONS else None
+        codebook = _codebook(sample[:_CODEBOOK_SAMPLE])
+        sample = sample if basis is None else sample @ basis
         centres = sample[:count].copy()
         for _ in range(int(np.clip(len(vectors) / len(sample), 4, 8))):
             nearest = np.concatenate(Points(centres).scan(sample, lambda _, squared: squared.argmin(axis=1)))
             recentre(centres, sample, nearest, np.unique(nearest))
-        codebook = _codebook(sample[:_CODEBOOK_SAMPLE])
-        homes, codes = _place(vectors, PointsInPlace(centres), codebook)
+        homes, codes = _place(vectors, vectors if basis is None else vectors @ basis, Points(centres), codebook)
+        centres = np.empty((count, vectors.shape[1]), np.float32)
         recentre(centres, vectors, homes[:, 0], range(count))
         return cls(centres, codebook, homes, codes)
 
@@ -48,7 +52,7 @@ class Cells(NamedTuple):
 
     def placed(self, vectors: Array) -> tuple[Array, Array]:
         """Homes and codes for more vectors."""
-        return _place(vectors, self.points(), self.codebook)
+        return _place(vectors, vectors, self.points(), self.codebook)
 
 
 def recentre(centres: Array, vectors: Array, nearest: Array, cells: Iterable[int]) -> None:
@@ -103,7 +107,12 @@ def _codebook(sample: Array) -> Array:
         return faiss.vector_to_array(made.centroids).reshape(parts, 16, width)
 
 
-def _place(vectors: Array, centres: PointsInPlace, codebook: Array) -> tuple[Array, Array]:
+def _main_directions(sample: Array) -> Array:
+    centred = sample - sample.mean(axis=0)
+    return np.ascontiguousarray(np.linalg.eigh(centred.T @ centred)[1][:, -_DIRECTIONS:])
+
+
+def _place(vectors: Array, positions: Array, centres: Points, codebook: Array) -> tuple[Array, Array]:
     """A query misses a vector's first cell when it lies along the way from that centre to the vector.
 
     So the second cell is a near one whose way is at a slant to that: Sun et al. 2023, "SOAR".
@@ -111,8 +120,8 @@ def _place(vectors: Array, centres: PointsInPlace, codebook: Array) -> tuple[Arr
     apart, coder = centres.squared_distances(centres.vectors), quantizer(codebook)
 
     def visit(rows: slice, squared: Array) -> tuple[Array, Array]:
-        with on_one_core() as faiss:
-            distances, cells = faiss.kmin(squared, _SECOND_AMONG)
+        distances, cells = pop_smallest(squared, _SECOND_AMONG)
+        with on_one_core():
             codes = coder.compute_codes(padded(vectors[rows], coder.d))
         first, others = np.maximum(distances[:, :1], 1e-12), distances[:, 1:].astype(np.float64)
         with np.errstate(invalid="ignore"):
@@ -121,5 +130,5 @@ def _place(vectors: Array, centres: PointsInPlace, codebook: Array) -> tuple[Arr
         second = np.where(others[best] < _SECOND_WITHIN * first[:, 0], cells[:, 1:][best], NO_CELL)
         return np.column_stack([cells[:, 0], second]).astype("<u2"), codes
 
-    homes, codes = zip(*centres.scan(vectors, visit), strict=True)
+    homes, codes = zip(*centres.scan(positions, visit), strict=True)
     return np.concatenate(homes), np.concatenate(codes)

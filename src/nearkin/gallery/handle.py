@@ -23,6 +23,7 @@ class Handle:
         self._origin, folder = str(path), path.absolute() / FOLDER
         self.store: Store = SqliteStore(path, create=model is not None)
         self.searcher, self._upkeep = Searcher(self.store, folder), Upkeep(self.store, folder)
+        self._last: tuple[object, Binding, Selection] | None = None
         try:
             self._bind(model)
             with suppress(NearkinError):  # a gallery that cannot be written still answers, and hides the expired
@@ -69,10 +70,15 @@ class Handle:
         self._upkeep.wipe(wait=False)
 
     def select(self, where: tuple[Condition, ...] = ()) -> tuple[Binding, Selection]:
+        asked, last = (self.store.version(), where), self._last
+        if last and last[0] == asked and last[2].index.is_settled():
+            return last[1:]
         if self.searcher.index is None:
             self._upkeep.mend()
         with self.reading() as binding:
-            return binding, self.searcher.select(binding.model.dim, where)
+            selection = self.searcher.select(binding.model.dim, where)
+            self._last = asked, binding, selection
+        return binding, selection
 
     def binding(self) -> Binding:
         """Inside a transaction: the model as it is now."""
@@ -83,6 +89,7 @@ class Handle:
 
     def close(self) -> None:
         try:
+            self._last = None
             self.searcher.close()
         finally:
             self.store.close()

@@ -32,7 +32,7 @@ class Index:
         """Inside a transaction. Only what has changed since the `old` one is read."""
         revision = store.revision()
         same = old is not None and old.revision == revision and time.time() < old._good_until
-        if old and same and len(old.tail) < longest_tail(revision):
+        if old and same and old.is_settled():
             return old
         state = State.read(folder)
         if old and old.tail.vectors.shape[1] == dim and (state is None or state.has_rows_of(old._seen)):
@@ -58,6 +58,10 @@ class Index:
         if new := [*segments(lambda after, limit: store.vectors(after, last, limit), after, len(tail.text))]:
             tail, stored = tail.followed_by(new), np.append(stored, np.ones(sum(map(len, new)), bool))
         return cls(store, cache, tail, stored, seen)
+
+    def is_settled(self) -> bool:
+        """Whether it holds until the next write: nothing has expired, and no newer cache is to be expected."""
+        return time.time() < self._good_until and len(self.tail) < longest_tail(self.revision)
 
     def rows_of(self, ids: list[int] | Array) -> Array:
         return np.concatenate([start + segment.rows_of(ids) for start, segment in self.segments])

@@ -24,7 +24,7 @@ def pack(vectors: Array) -> bytes:
 
 def spans(starts: Array, lengths: Array) -> Array:
     """The ranges that have these starts and lengths, one after another."""
-    return np.repeat(starts - np.cumsum(lengths) + lengths, lengths) + np.arange(lengths.sum())
+    return (starts - lengths.cumsum() + lengths).repeat(lengths) + np.arange(lengths.sum())
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,5 +1,6 @@
 """A store in one SQLite file."""
 
+import itertools
 import json
 import math
 import os
@@ -65,6 +66,11 @@ class SqliteStore:
             with db:
                 yield
 
+    def version(self) -> int:
+        lock, db = self._connections[False]
+        with lock, self._errors():
+            return db.execute("PRAGMA data_version").fetchone()[0]
+
     def revision(self) -> Revision:
         return Revision._make(self._run("SELECT model, templates, size, last, checksum FROM revision").fetchone())
 
@@ -84,10 +90,14 @@ class SqliteStore:
     def add(self, templates: Sequence[Template]) -> None:
         if not templates:
             return
-        last, blanks = self.revision().last, "?, " * len(FIELDS)
+        last = self.revision().last
+        # Binding a None is slow, so a column that holds nothing else is left out.
+        columns: dict[str, list[Any]] = {name: [each[place] for each in templates] for place, name in enumerate(FIELDS)}
+        columns = {name: values for name, values in columns.items() if values.count(None) < len(values)}
+        names, blanks = ", ".join(columns), ", ?" * len(columns)
         self._local.db.executemany(
-            f"INSERT INTO templates ({', '.join(FIELDS)}, id, tag, mark) VALUES ({blanks}?, ?, {NEW_MARK})",
-            ((*each[:-1], number, tag(each.identity)) for number, each in enumerate(templates, last + 1)),
+            f"INSERT INTO templates (mark, id, tag, {names}) VALUES ({NEW_MARK}, ?, ?{blanks})",
+            zip(itertools.count(last + 1), map(tag, columns["identity"]), *columns.values()),
         )
         self._run(
             "UPDATE revision SET templates = templates + ?1, size = size + ?1, last = last + ?1, "
@@ -185,15 +195,15 @@ class SqliteStore:
 
     def _bring_up_to_date(self) -> None:
         with self.transaction():
-            if self._version() == FORMAT:
+            if self._format() == FORMAT:
                 return
         with self.transaction(write=True):
-            version = self._version()  # another process may have been first
+            version = self._format()  # another process may have been first
             if version == 0 and self._run("SELECT 1 FROM sqlite_master").fetchone():
                 raise NearkinError(f"{self._folder / FILE} is another program's database. Choose another folder.")
             upgrade(self._local.db, version)
 
-    def _version(self) -> int:
+    def _format(self) -> int:
         version = self._run("PRAGMA user_version").fetchone()[0]
         if version > FORMAT:
             raise NearkinError(f"{self._folder} has gallery format {version}, from a newer nearkin. Upgrade.")

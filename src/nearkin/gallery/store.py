@@ -57,6 +57,9 @@ class Store(Protocol):
     def transaction(self, *, write: bool = False) -> AbstractContextManager[None]:
         """One consistent view. Its writes are all on disk when it ends, or none are."""
 
+    def version(self) -> int:
+        """A number that changes with every write, by anybody. It is cheap, and needs no transaction."""
+
     def revision(self) -> Revision: ...
 
     def get(self, key: str) -> bytes | None: ...

@@ -8,9 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from nearkin.errors import NearkinError, file_errors
-from nearkin.gallery.approximate import Approximate, Trial, is_worth_an_index
+from nearkin.gallery.approximate import Trial, indexed, is_worth_an_index
 from nearkin.gallery.cache import LOCK, Cache, State, surplus, sweep
-from nearkin.gallery.cells import Cells
 from nearkin.gallery.segment import segments
 from nearkin.gallery.store import Revision, Row, Store
 from nearkin.neighbors import Array
@@ -102,9 +101,8 @@ class Upkeep:
         vectors = cache.segment.vectors
         if is_worth_an_index(*vectors.shape):
             log.info("Indexing %s templates.", f"{len(vectors):,}")
-            cells = Cells.fitted(vectors)
-            if index := Approximate.tuned(cells, vectors, Trial.of(vectors, np.ones(len(vectors), bool))):
-                cache = cache.extended([cells._asdict()]).changed(tuning=[*index.tuning], measured=len(vectors))
+            if index := indexed(vectors):
+                cache = cache.extended([index[0]._asdict()]).changed(tuning=[*index[1]], measured=len(vectors))
         cache.publish()
 
     def _copy(self, cache: Cache, revision: Revision) -> Cache | None:

@@ -146,7 +146,7 @@ class Kind(ABC):
         def prepared(positions: Array, converted: tuple[Array, dict[int, str]]) -> Prepared:
             rows, problems = converted
             skipped = [Skipped(describe(items, positions[i]), reason) for i, reason in sorted(problems.items())]
-            return Prepared(rows, np.delete(positions, list(problems)), skipped)
+            return Prepared(rows, np.delete(positions, list(problems)) if problems else positions, skipped)
 
         return map(prepared, pieces, spread(self.convert, (take(items, piece) for piece in pieces)))
 

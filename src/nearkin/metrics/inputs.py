@@ -17,9 +17,8 @@ def as_vectors(vectors: Any) -> Array:
         raise NearkinError(f"Vectors must be an array of numbers, one row each: {error}") from error
     if array.ndim != 2 or array.size == 0:
         raise NearkinError(f"Vectors must have the shape (items, dimensions), not {array.shape}.")
-    broken = np.flatnonzero(~np.isfinite(array).all(axis=1))
-    if len(broken):
-        raise NearkinError(f"Vector {broken[0]} holds NaN or infinity. Remove or mend such rows.")
+    if not (finite := np.isfinite(array)).all():
+        raise NearkinError(f"Vector {finite.all(axis=1).argmin()} holds NaN or infinity. Remove or mend such rows.")
     return array
 
 

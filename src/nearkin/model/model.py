@@ -67,7 +67,7 @@ class Model:
         """A collection's vectors piece by piece, each with the prepared rows that they came from."""
         for part in (self.kind.for_enrolment() if enrolling else self.kind).chunks(items):
             rows = part.all_or_error() if strict else part.rows
-            yield replace(part, rows=self.encode(rows, part.kept)), rows
+            yield Prepared(self.encode(rows, part.kept), part.kept, part.skipped), rows
 
     def embed_one(self, item: Any, region: Any = None) -> Array:
         vectors = self.embed(item, region=region)

@@ -24,4 +24,4 @@ def marks(kind: Kind, item_digests: Array, labels: Array) -> Array:
 
 
 def _hashes(contents: Iterable[bytes]) -> Array:
-    return np.frombuffer(b"".join(hashlib.sha256(content).digest()[:8] for content in contents), "<u8")
+    return np.frombuffer(b"".join([hashlib.sha256(content).digest() for content in contents]), "<u8")[::4].copy()
