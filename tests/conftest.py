@@ -1,5 +1,7 @@
 import json
 import logging
+import time
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import publishers
@@ -19,6 +21,24 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def _progress_is_logged(caplog):
     caplog.set_level(logging.INFO, "nearkin")
+
+
+@pytest.fixture
+def early_index(monkeypatch):
+    """A cache from 8 templates on and an index from 40, so that small galleries take the paths of large ones."""
+    monkeypatch.setattr("nearkin.gallery.upkeep._LONGEST_TAIL", 8)
+    monkeypatch.setattr("nearkin.gallery.upkeep.is_worth_an_index", lambda count, dim: count >= 40)
+    monkeypatch.setattr("nearkin.gallery.selection._FEW_VALUES", 100)
+    monkeypatch.setattr("nearkin.gallery.sqlite._FEWEST_EMPTIED", 20)
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """`clock.now` is the time, and only a test moves it."""
+    clock = SimpleNamespace(now=time.time())
+    for module in ("expiry", "index", "sqlite"):
+        monkeypatch.setattr(f"nearkin.gallery.{module}.time", SimpleNamespace(time=lambda: clock.now))
+    return clock
 
 
 @pytest.fixture(scope="session")

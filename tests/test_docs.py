@@ -36,6 +36,11 @@ def test_your_own_network(new_writers, tmp_path, monkeypatch):
     assert nearkin.load("model").calibration.identities == 40
 
 
+def test_a_gallery(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert run("docs/galleries.md")["found"].identities.tolist() == [["cup"]]
+
+
 def test_the_libraries(capsys):
     assert 0 < run("docs/nn.md")["loss"].active <= 1
     run("docs/linear.md")

@@ -1,16 +1,9 @@
 import shutil
 import sqlite3
-import subprocess
-import sys
-import tempfile
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from hypothesis import settings
-from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
-from toy import clusters, rescanned, vector_model
+from toy import clusters, rescanned, stored_bytes, vector_model
 
 import nearkin
 from nearkin import Gallery, NearkinError
@@ -66,7 +59,7 @@ def test_forgetting_is_all_or_none_and_leaves_no_trace(gallery):
     with pytest.raises(NearkinError, match="'nobody' is not enrolled"):
         gallery.forget("Quentin", "nobody")
     assert gallery.forget("Quentin") == 1
-    stored = b"".join(file.read_bytes() for file in gallery.path.iterdir())
+    stored = stored_bytes(gallery.path)
     assert MODEL.embed(VECTORS[0]).tobytes() in stored
     assert not any(trace in stored for trace in (b"Quentin", b"row-seventeen", MODEL.embed(VECTORS[20]).tobytes()))
 
@@ -161,76 +154,3 @@ def test_only_a_gallery_is_opened_as_one(gallery, tmp_path):
     sqlite3.connect(gallery.path / "gallery.db").execute("PRAGMA user_version = 99").connection.close()
     with pytest.raises(NearkinError, match="newer nearkin"):
         Gallery(gallery.path)
-
-
-def test_threads_share_a_gallery(gallery):
-    def visit(row):
-        gallery.enroll(f"t{row}", VECTORS[row])
-        return gallery.search(VECTORS[row], k=1).distances[0, 0]
-
-    with ThreadPoolExecutor(6) as pool:
-        assert max(pool.map(visit, range(48))) < 1e-6
-    assert len(gallery.list()) == 51
-
-
-def test_a_killed_writer_loses_nothing_that_it_acknowledged(gallery):
-    program = f"""
-import itertools, numpy, nearkin
-gallery = nearkin.Gallery({str(gallery.path)!r})
-for number in itertools.count():
-    gallery.enroll(f"w{{number}}", numpy.random.rand(50, 16))
-    print(number, flush=True)
-"""
-    with subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE) as writer:
-        acknowledged = {f"w{int(writer.stdout.readline())}" for _ in range(10)}
-        writer.kill()
-    written = {entry.identity: entry.templates for entry in gallery.list() if entry.identity[0] == "w"}
-    assert acknowledged <= set(written)
-    assert set(written.values()) == {50}
-
-
-class TwoHandles(RuleBasedStateMachine):
-    """Whatever one handle writes, both agree with a dict."""
-
-    names, handle = st.sampled_from("abcd"), st.integers(0, 1)
-
-    def __init__(self):
-        super().__init__()
-        self.folder, self.expected = tempfile.mkdtemp(), {}
-        self.handles = [Gallery(self.folder, MODEL) for _ in range(2)]
-
-    @rule(
-        handle=handle,
-        name=names,
-        rows=st.lists(st.integers(0, 47), min_size=1, max_size=3),
-        replace=st.booleans(),
-    )
-    def enroll(self, handle, name, rows, replace):
-        self.handles[handle].enroll(name, VECTORS[rows], replace=replace)
-        self.expected[name] = {*rows, *(() if replace else self.expected.get(name, ()))}
-
-    @rule(handle=handle, name=names)
-    def forget(self, handle, name):
-        if name in self.expected:
-            assert self.handles[handle].forget(name) == len(self.expected.pop(name))
-
-    @invariant()
-    def agree(self):
-        distances = {
-            name: np.linalg.norm(VECTORS[[*rows]] - VECTORS[0], axis=1) for name, rows in self.expected.items()
-        }
-        for gallery in self.handles:
-            assert gallery.search(VECTORS[0], 5).distances[0] == pytest.approx(
-                sorted(d for own in distances.values() for d in own)[:5], abs=1e-5
-            )
-            candidates = {each.identity: each.distance for each in gallery.identify(VECTORS[0]).candidates}
-            assert candidates == pytest.approx({name: own.mean() for name, own in distances.items()}, abs=1e-5)
-
-    def teardown(self):
-        for gallery in self.handles:
-            gallery.close()
-        shutil.rmtree(self.folder)
-
-
-TestTwoHandles = TwoHandles.TestCase
-TestTwoHandles.settings = settings(max_examples=15, stateful_step_count=15)

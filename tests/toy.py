@@ -41,3 +41,7 @@ def peak_megabytes(code):
     """The most memory that a new process holds while it runs a program. It needs Linux."""
     report = "\nprint([line.split()[1] for line in open('/proc/self/status') if 'VmHWM' in line][0])"
     return int(python(code + report).split()[-1]) / 1024
+
+
+def stored_bytes(folder):
+    return b"".join(file.read_bytes() for file in folder.rglob("*") if file.is_file())

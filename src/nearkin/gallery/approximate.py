@@ -1,27 +1,30 @@
 """Nearest neighbours from a scan of the codes in a few cells, put in order by their exact distances.
 
 A query first looks into its nearest cells. The distance of its k-th find then says how far to look, and the
-places that its best finds had among the codes say whether to take more of those. So the effort follows the
+exact distances of the last codes say whether to take more of those. So the effort follows the
 query: more for a large k, a filter, or a region that the cells fit badly.
 """
 
 import math
+from functools import lru_cache
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from nearkin.gallery.cells import NO_CELL, Cells, members, on_one_core, padded, quantizer
+from nearkin.gallery.cells import NO_CELL, Cells, dealt, members, on_one_core, quantizer
 from nearkin.neighbors import Array, PointsInPlace, closest, pop_smallest, root, slices
 
 K = 10
 """Recall is stated for this many neighbours, and no search looks for fewer."""
 AIM = 0.99
 
-_FIRST_CELLS = 4
-_NEXT_CELLS = 6
-_LEAST_REACH = 0.2
+_FIRST_CELLS = 6
+_DISCOUNT = 0.25
+_LEAST_REACH = 0.3
+_UNTUNED_REACH = 0.8  # for a filter or a large k, whose neighbours lie farther out than those of the trial
 _FIRST_GUESS = 0.9
 _MARGIN = 0.001
+_CLEARLY = 1.75  # standard deviations
 _FAR = 1e36
 _DEEPEST = 1_000
 _QUERIES = 500
@@ -49,6 +52,7 @@ class Approximate:
 
         self.tuning, self._vectors, self._centres = tuning, vectors, cells.points()
         self._copies = 1 + float(np.mean(cells.homes[:, 1] != NO_CELL))
+        self._order_of_dims = np.array(cells.dims)
         count, coder = len(cells.centres), quantizer(cells.codebook)
         self._unused = faiss.IndexFlatL2(coder.d)  # faiss wants to choose cells itself, and is never asked to
         plain: Any = faiss.IndexIVFPQ(self._unused, coder.d, count, coder.M, 4)
@@ -66,7 +70,9 @@ class Approximate:
         """With the least effort that finds enough of the true neighbours. None where no effort does."""
         index = cls(cells, vectors, Tuning(_LEAST_REACH, 0))
         squared = index._centres.squared_distances(trial.queries)
-        beyond = np.column_stack([squared - squared.min(axis=1, keepdims=True), np.full(len(squared), np.inf)])
+        places = squared.argsort(axis=1).argsort(axis=1)
+        beyond = (squared - squared.min(axis=1, keepdims=True)) / _discounts(_FIRST_CELLS, len(cells.centres))[places]
+        beyond = np.column_stack([np.where(places < _FIRST_CELLS, 0, beyond), np.full(len(squared), np.inf)])
         homes = np.minimum(cells.homes[trial.found], len(cells.centres))
         needed = beyond[np.arange(len(homes))[:, None, None], homes].min(axis=2) / (trial.farthest**2 + 1e-12)
         reach = max(_LEAST_REACH, _FIRST_GUESS * float(np.quantile(needed, AIM, method="higher")))
@@ -105,27 +111,22 @@ class Approximate:
         self, faiss: Any, queries: Array, to_cells: Array, k: int, depth: int, allowed: "Allowed | None"
     ) -> Array:
         """Their rows, best first, then -1. A row may come twice, from its two cells. `to_cells` is overwritten."""
-        queries, kth = padded(queries, self._codes.d), math.ceil(self._copies * k) - 1
-        count = min(to_cells.shape[1], math.ceil(_FIRST_CELLS * k / K / (allowed.share if allowed else 1)))
-        near, cells = pop_smallest(to_cells, count)
-        nearest = near[:, 0]
+        queries, kth = dealt(queries, self._order_of_dims), math.ceil(self._copies * k) - 1
+        first = min(to_cells.shape[1], math.ceil(_FIRST_CELLS * k / K / (allowed.share if allowed else 1)))
+        near, cells = pop_smallest(to_cells, first)
         estimates, rows = self._scan(faiss, queries, cells, depth, allowed)
-        pending = np.arange(len(queries))
-        for most in (_NEXT_CELLS * count, None):
-            farthest = np.minimum(estimates[pending, kth], _FAR)
-            limit = np.maximum(farthest, nearest[pending] + self.tuning.reach * farthest)
-            if not len(wider := np.flatnonzero(to_cells.min(axis=1) <= limit)):
-                break
-            pending, to_cells, limit = pending[wider], to_cells[wider], limit[wider, None]
-            if most:
-                near, cells = pop_smallest(to_cells, min(most, to_cells.shape[1]))
-                cells[near > limit] = -1
-            else:
-                cells = _columns(to_cells <= limit)
-            more, others = self._scan(faiss, queries[pending], cells, depth, allowed)
-            estimates[pending], rows[pending] = closest(
-                np.hstack([estimates[pending], more]), np.hstack([rows[pending], others]), depth
-            )
+        # A centre that is nearer than the k-th find is always in reach.
+        nearest, farthest = near[:, :1], np.minimum(estimates[:, kth, None], _FAR)
+        reach: Any = self.tuning.reach if first < 2 * _FIRST_CELLS else max(self.tuning.reach, _UNTUNED_REACH)
+        limit = np.maximum(nearest + reach * farthest, farthest)
+        if len(wider := (to_cells.min(axis=1, keepdims=True) <= limit).nonzero()[0]):
+            to_cells, nearest, farthest = to_cells[wider], nearest[wider], farthest[wider]
+            reach = reach * _discounts(first, to_cells.shape[1])[first:]
+            ranked = np.sort(to_cells, axis=1)[:, : len(reach)]
+            taken = np.count_nonzero(ranked <= np.maximum(nearest + reach * farthest, farthest), axis=1)
+            cells = _columns(to_cells <= ranked[np.arange(len(taken)), np.maximum(taken, 1) - 1, None])
+            more, others = self._scan(faiss, queries[wider], cells, depth, allowed)
+            _, rows[wider] = closest(np.hstack([estimates[wider], more]), np.hstack([rows[wider], others]), depth)
         return rows
 
     def _scan(
@@ -149,17 +150,20 @@ class Approximate:
         return estimates, rows
 
     def _order(self, faiss: Any, queries: Array, best: Array, k: int) -> tuple[Array, Array, Array]:
-        """The best k by exact squared distance, and whether one of them was so late that more may follow."""
+        """The best k by exact squared distance, and whether better ones may lie beyond these codes."""
         depth, shift = best.shape[1], best.shape[1].bit_length()
         both = np.sort((best << shift) + np.arange(depth), axis=1)
         rows, squared = both >> shift, np.full(best.shape, np.inf, np.float32)
         rows[:, 1:][rows[:, 1:] == rows[:, :-1]] = -1
         arrays = (squared, queries, self._vectors, rows)
         faiss.fvec_L2sqr_by_idx(*map(faiss.swig_ptr, arrays), queries.shape[1], *rows.shape)
-        order = np.arange(len(both))[:, None], squared.argsort(axis=1)[:, :k]
-        squared, both = squared[order], both[order]
-        late = ((both & (2**shift - 1)) > 0.75 * depth) & (squared < 0.9999 * squared[:, -1:])
-        return squared, both >> shift, late.any(axis=1) & (best[:, -1] >= 0)
+        order = np.arange(len(rows))[:, None], squared.argsort(axis=1)[:, :k]
+        nearest = squared[order]
+        # The codes that were left out are like the last that were taken, which must be clearly too far.
+        last = (rows >= 0) & (both & (2**shift - 1) >= 2 * depth // 3)
+        gaps = np.subtract(squared, nearest[:, -1:], out=np.zeros(best.shape), where=last)
+        unsure = gaps.sum(axis=1) ** 2 < _CLEARLY**2 / (1 + _CLEARLY**2) * last.sum(axis=1) * np.vecdot(gaps, gaps)
+        return nearest, rows[order], (unsure | (nearest[:, -1] == np.inf)) & (best[:, -1] >= 0)
 
 
 class Allowed:
@@ -201,6 +205,12 @@ def indexed(vectors: Array) -> tuple[Cells, Tuning] | None:
     cells = Cells.fitted(vectors)
     index = Approximate.tuned(cells, vectors, Trial.of(vectors, np.ones(len(vectors), bool)))
     return (cells, index.tuning) if index else None
+
+
+@lru_cache(64)
+def _discounts(first: int, cells: int) -> Array:
+    """How the reach shrinks from cell to cell. Without it, a few hopeless queries would take most of the time."""
+    return (np.maximum(np.arange(cells) / first, 1) ** -_DISCOUNT).astype(np.float32)
 
 
 def _others(rows: Array, distances: Array, found: Array) -> tuple[Array, Array]:

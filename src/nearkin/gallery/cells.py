@@ -21,6 +21,8 @@ _SLANT = 1.5
 class Cells(NamedTuple):
     centres: Array
     """The mean of each cell's members, or zeros. Kept so, it holds nothing of a vector that was erased."""
+    dims: Array
+    """The order in which the codes take the dimensions."""
     codebook: Array
     """(parts, 16, dimensions of a part)"""
     homes: Array
@@ -34,16 +36,16 @@ class Cells(NamedTuple):
         sample = vectors[chosen]
         # Cells are drawn in the main directions alone, which is as good and several times faster.
         basis = _main_directions(sample[: 2 * _CODEBOOK_SAMPLE]) if vectors.shape[1] > 1.5 * _DIRECTIONS else None
-        codebook = _codebook(sample[:_CODEBOOK_SAMPLE])
+        dims, codebook = _codebook(sample[:_CODEBOOK_SAMPLE])
         sample = sample if basis is None else sample @ basis
         centres = sample[:count].copy()
         for _ in range(int(np.clip(len(vectors) / len(sample), 4, 8))):
             nearest = np.concatenate(Points(centres).scan(sample, lambda _, squared: squared.argmin(axis=1)))
             recentre(centres, sample, nearest, np.unique(nearest))
-        homes, codes = _place(vectors, vectors if basis is None else vectors @ basis, Points(centres), codebook)
+        homes, codes = _place(vectors, vectors if basis is None else vectors @ basis, Points(centres), dims, codebook)
         centres = np.empty((count, vectors.shape[1]), np.float32)
         recentre(centres, vectors, homes[:, 0], range(count))
-        return cls(centres, codebook, homes, codes)
+        return cls(centres, dims, codebook, homes, codes)
 
     def points(self) -> PointsInPlace:
         """The centres, with those of empty cells out of reach."""
@@ -52,7 +54,7 @@ class Cells(NamedTuple):
 
     def placed(self, vectors: Array) -> tuple[Array, Array]:
         """Homes and codes for more vectors."""
-        return _place(vectors, vectors, self.points(), self.codebook)
+        return _place(vectors, vectors, self.points(), self.dims, self.codebook)
 
 
 def recentre(centres: Array, vectors: Array, nearest: Array, cells: Iterable[int]) -> None:
@@ -77,10 +79,12 @@ def quantizer(codebook: Array) -> Any:
     return made
 
 
-def padded(vectors: Array, dim: int) -> Array:
-    """Contiguous, with zeros up to a whole number of parts."""
-    missing = dim - vectors.shape[1]
-    return np.ascontiguousarray(np.pad(vectors, ((0, 0), (0, missing))) if missing else vectors, np.float32)
+def dealt(vectors: Array, dims: Array) -> Array:
+    """With their dimensions in the order of the codes, and zeros where `dims` goes beyond them."""
+    ordered = vectors.take(dims, axis=1, mode="clip")
+    if len(dims) > vectors.shape[1]:
+        ordered[:, dims >= vectors.shape[1]] = 0
+    return ordered
 
 
 @contextmanager
@@ -96,15 +100,18 @@ def on_one_core() -> Iterator[Any]:
         faiss.omp_set_num_threads(before)
 
 
-def _codebook(sample: Array) -> Array:
+def _codebook(sample: Array) -> tuple[Array, Array]:
     dim = sample.shape[1]
     width = 1 if dim <= 48 else 2 if dim <= 256 else 4  # faiss is six times slower at coding parts of 3
     parts = -(-dim // width)
+    # Each part gets one of the dimensions that vary most, which then takes most of its bits.
+    hands = np.append(np.argsort(-sample.var(axis=0)), np.arange(dim, parts * width)).reshape(width, parts)
+    dims = np.vstack([hands[:1], hands[1:, ::-1]]).T.ravel()
     made = quantizer(np.zeros((parts, 16, width), np.float32))
     made.cp.niter, made.cp.min_points_per_centroid = 6, 1
     with on_one_core() as faiss:
-        made.train(padded(sample, made.d))
-        return faiss.vector_to_array(made.centroids).reshape(parts, 16, width)
+        made.train(dealt(sample, dims))
+        return dims, faiss.vector_to_array(made.centroids).reshape(parts, 16, width)
 
 
 def _main_directions(sample: Array) -> Array:
@@ -112,7 +119,7 @@ def _main_directions(sample: Array) -> Array:
     return np.ascontiguousarray(np.linalg.eigh(centred.T @ centred)[1][:, -_DIRECTIONS:])
 
 
-def _place(vectors: Array, positions: Array, centres: Points, codebook: Array) -> tuple[Array, Array]:
+def _place(vectors: Array, positions: Array, centres: Points, dims: Array, codebook: Array) -> tuple[Array, Array]:
     """A query misses a vector's first cell when it lies along the way from that centre to the vector.
 
     So the second cell is a near one whose way is at a slant to that: Sun et al. 2023, "SOAR".
@@ -122,7 +129,7 @@ def _place(vectors: Array, positions: Array, centres: Points, codebook: Array) -
     def visit(rows: slice, squared: Array) -> tuple[Array, Array]:
         distances, cells = pop_smallest(squared, _SECOND_AMONG)
         with on_one_core():
-            codes = coder.compute_codes(padded(vectors[rows], coder.d))
+            codes = coder.compute_codes(dealt(vectors[rows], dims))
         first, others = np.maximum(distances[:, :1], 1e-12), distances[:, 1:].astype(np.float64)
         with np.errstate(invalid="ignore"):
             along = (first + others - apart[cells[:, :1], cells[:, 1:]]) / 2

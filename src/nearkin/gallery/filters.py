@@ -39,7 +39,7 @@ def _condition(key: str, wanted: Any) -> Condition:
             return Condition(key, None, *bounds)
     else:
         values = wanted.tolist() if hasattr(wanted, "tolist") else wanted
-        values = values if isinstance(values, list | tuple | set | frozenset) else [values]
+        values = values if isinstance(values, list | tuple | set | frozenset | range) else [values]
         if all(isinstance(value, str | Real) for value in values):
             return Condition(key, frozenset(map(_plain, values)))
     raise NearkinError(f"`where` takes {_FORMS} for {key!r}; got {wanted!r}.")

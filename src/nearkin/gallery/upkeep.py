@@ -135,9 +135,13 @@ class Upkeep:
             revision, erased = self._store.revision(), self._store.erased(cache.state.revision) if cache else []
         sweep(self._folder, cache.state if cache else None)
         if cache and erased:
-            cache.wipe(erased)
-            cache = cache.changed(revision=revision.templates)
-            cache.publish()
+            try:
+                cache.wipe(erased)
+                cache = cache.changed(revision=revision.templates)
+                cache.publish()
+            except OSError:  # on a full disk, deleting still works
+                sweep(self._folder, None)
+                return None
         return cache
 
     def _is_untidy(self) -> bool:

@@ -139,7 +139,7 @@ class Kind(ABC):
     ) -> Iterator[Prepared]:
         """Prepare a collection piece by piece, in this order. `spread` may be an executor's `map`."""
         order = np.arange(len(items)) if order is None else order
-        pieces = [order[rows] for rows in slices(len(items), self.chunk)]
+        pieces = [order[rows] for rows in slices(len(order), self.chunk)]
 
         spread = spread or (_ahead if len(pieces) > 1 else map)
 

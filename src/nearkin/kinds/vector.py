@@ -1,12 +1,15 @@
 """Vectors that were made elsewhere."""
 
+import os
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 
 from nearkin.data.table import Rows, is_frame
-from nearkin.errors import NearkinError
+from nearkin.data.table_files import read_rows, with_plain_numbers
+from nearkin.errors import NearkinError, file_errors
 from nearkin.kinds.base import Kind
 from nearkin.metrics.inputs import as_vectors
 from nearkin.neighbors import Array
@@ -27,6 +30,8 @@ class Vector(Kind):
         return (self.dim,)
 
     def collect(self, items: Any) -> Array:
+        if isinstance(items, list) and items and isinstance(items[0], os.PathLike):
+            return np.concatenate([self.collect(_read(Path(file))) for file in items])
         if isinstance(items, Rows) or is_frame(items):
             items = np.column_stack(list(Rows.of(items).columns.values()))
         several = hasattr(items, "__len__") and len(items) and np.ndim(next(iter(items)))
@@ -37,3 +42,13 @@ class Vector(Kind):
 
     def convert(self, items: Any) -> tuple[Array, dict[int, str]]:
         return items, {}
+
+
+def _read(file: Path) -> Array | Rows:
+    if file.suffix.lower() != ".npy":
+        return with_plain_numbers(read_rows(file))
+    try:
+        with file_errors(f"read {file}"):
+            return np.load(file, allow_pickle=False)
+    except (ValueError, EOFError) as error:
+        raise NearkinError(f"{file} is no array of numbers. Write it with numpy.save.") from error

@@ -1,0 +1,101 @@
+"""Whatever one handle writes, two agree with a dict and brute force. Every kind of store runs this."""
+
+import itertools
+
+import numpy as np
+import pytest
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
+from toy import clusters, vector_model
+
+from nearkin import Gallery
+
+MODEL = vector_model()
+VECTORS, _ = clusters(30, 4, noise=0.4)
+DISTANCES = np.linalg.norm(VECTORS - VECTORS[0], axis=1)
+
+handles, names = st.integers(0, 1), st.sampled_from(["a", "b", "Åsa", "007", "7", "e/f"])
+rows = st.builds(range, st.integers(0, 90), st.integers(91, 120), st.sampled_from([2, 7, 200]))
+shelves, spans = st.none() | st.integers(1, 3), st.none() | st.integers(1, 3)
+
+
+class TwoHandles(RuleBasedStateMachine):
+    def __init__(self, place, clock):
+        super().__init__()
+        self.place, self.clock, self.handles = place, clock, [Gallery(place, MODEL) for _ in range(2)]
+        self.held = {}  # (identity, row): (shelf, expiry)
+
+    @rule(handle=handles, name=names, rows=rows, shelf=shelves, span=spans, replace=st.booleans())
+    def enroll(self, handle, name, rows, shelf, span, replace):
+        new = {(name, row) for row in rows}
+        result = self.handles[handle].enroll(
+            name, VECTORS[rows], metadata=shelf and {"shelf": shelf}, expires=span and span * 100, replace=replace
+        )
+        assert result.added == len(new - self.held.keys())
+        if replace:
+            self.held = {key: value for key, value in self.held.items() if key[0] != name}
+        for key in new:
+            old_shelf, old_expiry = self.held.get(key, (None, None))
+            self.held[key] = shelf or old_shelf, self.clock.now + span * 100 if span else old_expiry
+
+    @rule(handle=handles, wanted=st.dictionaries(names, rows, min_size=1))
+    def sync(self, handle, wanted):
+        keys = [(name, row) for name, own in wanted.items() for row in own]
+        result = self.handles[handle].sync((VECTORS[[row for _, row in keys]], [name for name, _ in keys]))
+        assert result.removed == len(self.held.keys() - keys)
+        self.held = {key: self.held.get(key, (None, None)) for key in keys}
+
+    @rule(handle=handles, name=names)
+    def forget(self, handle, name):
+        if own := [key for key in self.held if key[0] == name]:
+            assert self.handles[handle].forget(name) == len(own)
+            self.held = {key: value for key, value in self.held.items() if key not in own}
+
+    @rule()
+    def wait(self):
+        self.clock.now += 101
+        self.held = {key: value for key, value in self.held.items() if (value[1] or np.inf) > self.clock.now}
+
+    @rule(handle=handles)
+    def reopen(self, handle):
+        self.handles[handle].close()
+        self.handles[handle] = Gallery(self.place)
+
+    @invariant()
+    def agree(self):
+        own = {name: DISTANCES[[row for each, row in self.held if each == name]] for name, _ in self.held}
+        shelved = [DISTANCES[row] for (_, row), (shelf, _) in self.held.items() if shelf in (2, 3)]
+        for gallery in self.handles:
+            assert {entry.identity: entry.templates for entry in gallery.list()} == {n: len(d) for n, d in own.items()}
+            for options, expected in [
+                ({}, [DISTANCES[row] for _, row in self.held]),
+                ({"where": {"shelf": {"min": 2}}}, shelved),
+                ({"distinct": True}, [each.min() for each in own.values()]),
+            ]:
+                found = gallery.search(VECTORS[0], 5, **options)
+                assert found.distances[0] == pytest.approx(sorted(expected)[:5], abs=1e-5)
+                for name, distance in zip(found.identities[0], found.distances[0], strict=True):
+                    assert np.isclose(own[name], distance, atol=1e-5).any()
+            candidates = gallery.identify(VECTORS[0]).candidates
+            assert [each.distance for each in candidates] == pytest.approx(
+                sorted(each.mean() for each in own.values())[:5], abs=1e-5
+            )
+            assert all(own[each.identity].mean() == pytest.approx(each.distance, abs=1e-5) for each in candidates)
+
+    def teardown(self):
+        for gallery in self.handles:
+            gallery.close()
+
+
+@pytest.fixture(params=["folder"])
+def places(tmp_path):
+    """Where to make one new gallery after another."""
+    return (tmp_path / str(number) for number in itertools.count())
+
+
+@pytest.mark.usefixtures("early_index")
+def test_a_gallery_is_a_dict(places, clock):
+    run_state_machine_as_test(
+        lambda: TwoHandles(next(places), clock), settings=settings(max_examples=20, stateful_step_count=20)
+    )
