@@ -8,6 +8,7 @@ import itertools
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import faiss
@@ -18,6 +19,7 @@ from search_inputs import K, load
 
 import nearkin
 from nearkin.gallery.approximate import indexed
+from nearkin.neighbors import cores
 
 SETS = [f"{source}-200000-{dim}" for source in ("clusters", "text") for dim in (128, 384)]
 SETS += ["clusters-1000000-128", "clusters-1000000-384"]
@@ -26,33 +28,50 @@ PRIVATE = "print([line.split()[1] for line in open('/proc/self/status') if 'RssA
 
 
 class Faiss:
-    def build(self, vectors):
-        self.index = faiss.IndexHNSWFlat(vectors.shape[1], 32)
-        self.index.add(vectors)
+    opening = "import faiss; index = faiss.read_index(file); search = index.search"
+
+    def __init__(self, file, dim):
+        self.index = faiss.read_index(file)
+
+    @staticmethod
+    def build(vectors):
+        index = faiss.IndexHNSWFlat(vectors.shape[1], 32)
+        index.add(vectors)
+        return lambda file: faiss.write_index(index, file)
 
     def search(self, queries, effort):
         self.index.hnsw.efSearch = effort
         return self.index.search(queries, K)[1]
 
-    def reopened(self, file):
-        faiss.write_index(self.index, file)
-        return f"import faiss; index = faiss.read_index({file!r}); index.search(queries, {K})"
-
 
 class Hnswlib:
-    def build(self, vectors):
-        self.index = hnswlib.Index("l2", vectors.shape[1])
-        self.index.init_index(len(vectors))
-        self.index.add_items(vectors)
+    opening = "import hnswlib; index = hnswlib.Index('l2', dim); index.load_index(file); search = index.knn_query"
+
+    def __init__(self, file, dim):
+        self.index = hnswlib.Index("l2", dim)
+        self.index.load_index(file)
+
+    @staticmethod
+    def build(vectors):
+        index = hnswlib.Index("l2", vectors.shape[1])
+        index.init_index(len(vectors))
+        index.add_items(vectors)
+        return index.save_index
 
     def search(self, queries, effort):
         self.index.set_ef(effort)
         return self.index.knn_query(queries, K)[0]
 
-    def reopened(self, file):
-        self.index.save_index(file)
-        made = f"import hnswlib; index = hnswlib.Index('l2', {self.index.dim})"
-        return f"{made}; index.load_index({file!r}); index.knn_query(queries, {K})"
+
+def graph(peer, name, vectors, kept):
+    """Its file, and the time to build it: processor time over the cores, as if they were all used perfectly."""
+    file, timing = kept / f"{name}.{peer.__name__}", kept / f"{name}.{peer.__name__}.seconds"
+    if not timing.exists():
+        began = time.process_time()
+        save, taken = peer.build(vectors), (time.process_time() - began) / cores()
+        save(str(file))
+        timing.write_text(str(taken))
+    return str(file), float(timing.read_text())
 
 
 def recall(found, truth):
@@ -77,9 +96,10 @@ def one_by_one(search, queries):
 
 def measure(name, kept, scratch):
     vectors, queries, truth = load(name, kept)
-    identities, peers = [str(number) for number in range(len(vectors))], [Faiss(), Hnswlib()]
-    gallery = nearkin.Gallery(scratch / "gallery", nearkin.Model.for_vectors(vectors.shape[1]))
-    built = [seconds(lambda peer=peer: peer.build(vectors)) for peer in peers]
+    identities, dim = [str(number) for number in range(len(vectors))], vectors.shape[1]
+    files, built = zip(*(graph(peer, name, vectors, kept) for peer in (Faiss, Hnswlib)), strict=True)
+    peers = [Faiss(files[0], dim), Hnswlib(files[1], dim)]
+    gallery = nearkin.Gallery(scratch / "gallery", nearkin.Model.for_vectors(dim))
     alone, durable = seconds(lambda: indexed(vectors)), seconds(lambda: gallery.enroll_many(identities, vectors))
 
     def searches(wanted):
@@ -94,7 +114,9 @@ def measure(name, kept, scratch):
     np.save(file := str(scratch / "queries.npy"), queries)
     ours = f"import nearkin; gallery = nearkin.Gallery({str(gallery.path)!r}); gallery.search"
     cold = min(seconds(lambda: python(f"{ours}(queries[0]).names", file)) for _ in range(3))
-    programs = [f"{ours}(queries)", *(peer.reopened(str(scratch / type(peer).__name__)) for peer in peers)]
+    programs = [f"{ours}(queries)"]
+    for peer, graph_file in zip(peers, files, strict=True):
+        programs.append(f"file, dim = {graph_file!r}, {dim}; {peer.opening}; search(queries, {K})")
     memory = [int(python(f"{program}; {PRIVATE}", file)) / 1024 for program in programs]
     row(
         name,
@@ -114,7 +136,9 @@ def measure(name, kept, scratch):
 def main():
     options = parser(__doc__, needs_data=False)
     options.add_argument("sets", nargs="*", default=SETS)
-    options.add_argument("--keep", type=Path, help="a folder in which to keep the inputs for the next run")
+    options.add_argument(
+        "--keep", type=Path, help="a folder in which to keep the inputs and the peers' graphs for the next run"
+    )
     given = options.parse_args()
     row(
         "set",

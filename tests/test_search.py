@@ -149,14 +149,11 @@ def test_the_index_copes_with_odd_vectors(vectors):
 
 
 @pytest.mark.usefixtures("early_index")
-def test_vectors_that_no_index_serves_are_searched_exactly(tmp_path):
-    noise = unit(np.random.default_rng(0).normal(size=(3_000, 257)))
-    with Gallery(tmp_path, Model.for_vectors(257)) as gallery:
-        gallery.enroll_many(range(3_000), noise)
-        assert (gallery.info()["index"], recall(gallery.search(noise[:50]).distances, noise[:50], noise)) == (
-            "exact",
-            1,
-        )
+def test_an_index_that_misses_its_aim_is_not_used(small, monkeypatch):
+    monkeypatch.setattr("nearkin.gallery.approximate.Trial.recall", lambda *_: 0.98)
+    small.enroll_many(LABELS[:500], VECTORS[:500])
+    assert small.info()["index"] == "exact"
+    assert recall(small.search(PROBES).distances, PROBES, VECTORS[:500]) == 1
 
 
 @pytest.mark.parametrize(
