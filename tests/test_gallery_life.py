@@ -70,7 +70,7 @@ def test_the_forms_of_an_expiry(gallery, clock, expires):
     assert gallery.list()[0].expires == [moment.isoformat(timespec="seconds")]
 
 
-@pytest.mark.parametrize("expires", ["24", "soon", "0h", -5, True, float("nan"), "2001-01-01", 1e15])
+@pytest.mark.parametrize("expires", ["24", "soon", "0h", -5, True, float("nan"), "2001-01-01", 1.8e9])
 def test_a_wrong_expiry_enrols_nothing(gallery, expires):
     with pytest.raises(NearkinError, match="An expiry"):
         gallery.enroll_many(["a"], VECTORS[:1], expires=expires)
@@ -136,6 +136,24 @@ def test_spare_columns_become_metadata(photos, folder, form):
         {"price": 12.5, "code": "007", "note": "in stock", "shop": "Pune"},
         {"price": 3, "code": "12", "shop": "Pune"},
     ]
+
+
+def test_sync_follows_a_table_also_past_a_bad_row(tmp_path):
+    with Gallery(
+        tmp_path / "g", Model(Table([{"name": "x", "centre": 0, "scale": 1}]), 1, unit_length=False)
+    ) as gallery:
+        for rows in ("a,1,old-phone\na,2,gone-phone\n", "a,1,\na,3,new-phone\na,what,\n"):
+            (tmp_path / "rows.csv").write_text("label,x,phone\n" + rows)
+            gallery.sync(tmp_path / "rows.csv")
+        assert gallery.list()[0].metadata == [{}, {"phone": "new-phone"}]
+
+
+def test_forgetting_somebody_who_has_expired_erases_them_all_the_same(gallery, clock):
+    gallery.enroll("traveller", VECTORS[0], expires="1h")
+    clock.now += 4_000
+    with pytest.raises(NearkinError, match="not enrolled"):
+        gallery.forget("traveller")
+    assert b"traveller" not in stored_bytes(gallery.path)
 
 
 def test_columns_that_a_model_reads_are_no_metadata(tmp_path, text_model):

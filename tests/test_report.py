@@ -7,8 +7,8 @@ from toy import clusters, vector_model
 
 import nearkin
 from nearkin.data import Dataset
+from nearkin.report.html import percent
 from nearkin.report.mistakes import Located, suspects, worst_genuine, worst_impostors
-from nearkin.report.page import percent
 from nearkin.workflows.signatures import sign
 
 

@@ -61,6 +61,12 @@ def test_a_large_gallery_finds_what_it_says_at_exact_distances(large, k):
     assert recall(large.search(PROBES, k, exact=True).distances, PROBES, VECTORS) == 1
 
 
+@pytest.mark.parametrize("k", [1, 10])
+def test_probes_unlike_the_gallery_are_searched_with_more_care(large, k):
+    strange = unit(np.random.default_rng(5).normal(size=(200, DIM)))
+    assert recall(large.search(strange, k).distances, strange, VECTORS) > 0.98
+
+
 def test_a_probe_gets_the_same_answer_alone_and_in_a_batch(large):
     alone = np.concatenate([large.search(probe).distances for probe in PROBES[:50]])
     assert np.mean(alone == large.search(PROBES).distances[:50]) > 0.99

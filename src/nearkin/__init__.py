@@ -12,10 +12,12 @@ if TYPE_CHECKING:
     from nearkin import linear, metrics, nn
     from nearkin.gallery import Gallery, Identification, Neighbors
     from nearkin.model import Decision, Model, import_onnx
+    from nearkin.overlap.results import Pair
     from nearkin.pretrained import load
     from nearkin.pretrained.deep.export import export
     from nearkin.training import train
     from nearkin.workflows.evaluate import evaluate
+    from nearkin.workflows.pairs import pairs
 
 __version__ = "0.1.0"
 __all__ = [
@@ -25,6 +27,7 @@ __all__ = [
     "Model",
     "NearkinError",
     "Neighbors",
+    "Pair",
     "evaluate",
     "export",
     "import_onnx",
@@ -32,6 +35,7 @@ __all__ = [
     "load",
     "metrics",
     "nn",
+    "pairs",
     "train",
 ]
 
@@ -42,10 +46,12 @@ _HOMES = {
     "Identification": "gallery",
     "Model": "model",
     "Neighbors": "gallery",
+    "Pair": "overlap.results",
     "evaluate": "workflows.evaluate",
     "export": "pretrained.deep.export",
     "import_onnx": "model",
     "load": "pretrained",
+    "pairs": "workflows.pairs",
     "train": "training",
 }
 

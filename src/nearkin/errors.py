@@ -13,6 +13,10 @@ class ItemError(NearkinError):
     """One item cannot be used. Bulk jobs list it and go on."""
 
 
+class NotEnrolledError(NearkinError):
+    """The gallery does not have this identity."""
+
+
 class CollapseError(NearkinError):
     """Training gave every item the same vector."""
 

@@ -1,5 +1,6 @@
 """Reading text, and writing a file so that a reader, or a crash, never meets half of it."""
 
+import io
 import os
 import uuid
 from collections.abc import Iterator
@@ -18,20 +19,26 @@ def beside(folder: Path, suffix: str) -> Path:
 
 @contextmanager
 def open_text(path: Path) -> Iterator[TextIO]:
+    with open(path, "rb") as file, decoded(file) as text:
+        yield text
+
+
+@contextmanager
+def decoded(file: BinaryIO) -> Iterator[TextIO]:
     """Its encoding is judged on the first stretch of lines that is not ASCII, so a file of any size will do."""
     from charset_normalizer import from_bytes
 
     problem = UnicodeError("it is not plain text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
-    with open(path, "rb") as file:
-        stretches = iter(lambda: file.read(2**20) + file.readline(), b"")
-        sample = next((each for each in stretches if not each.isascii() or b"\0" in each), b"")
+    stretches = iter(lambda: file.read(2**20) + file.readline(), b"")
+    sample = next((each for each in stretches if not each.isascii() or b"\0" in each), b"")
+    file.seek(0)
     if len(sample) % 2:  # in UTF-16, half of a line's end
         sample = sample.removesuffix(b"\n")
     found = from_bytes(sample, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0).best()
     if found is None or "\0" in str(found) or sample.startswith(b"%PDF"):
         raise problem
     try:
-        with open(path, encoding=found.encoding.replace("utf_8", "utf_8_sig"), newline="") as text:
+        with io.TextIOWrapper(file, found.encoding.replace("utf_8", "utf_8_sig"), newline="") as text:
             yield text
     except UnicodeDecodeError as error:
         raise problem from error

@@ -8,12 +8,13 @@ from typing import Annotated
 import typer
 
 import nearkin
-from nearkin.cli import galleries, models
+from nearkin.cli import galleries, models, pairs
 from nearkin.cli.output import WRONG, Messages, say
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.add_typer(models.app)
 app.add_typer(galleries.app)
+app.add_typer(pairs.app)
 
 
 @app.callback(invoke_without_command=True)

@@ -60,7 +60,7 @@ def enroll(
         raise nearkin.NearkinError("Give an identity and its items, or else --from DATA.")
     if sync and (replace or not data):
         raise nearkin.NearkinError("--sync makes the whole gallery match --from DATA, and goes without --replace.")
-    options: dict[str, Any] = {"metadata": key_values(meta), "expires": expires, "region": box(region)}
+    options: dict[str, Any] = {"metadata": key_values(meta) or None, "expires": expires, "region": box(region)}
     many = data and dataset(data, depth, label, item, cells=True)
     with nearkin.Gallery(path, model) as gallery:
         if identity is not None:

@@ -52,7 +52,7 @@ def train(
     data: Data,
     out: Out,
     kind: Annotated[
-        str | None, Option(help="drawing, face, photo, signature, table or text. Told from the data if left out.")
+        str | None, Option(help="code, drawing, face, photo, signature, table or text. Told from the data if left out.")
     ] = None,
     base: Annotated[
         str | None, Option(metavar="MODEL|HUB_NAME", help="Start from this model, or timm or Hugging Face encoder.")

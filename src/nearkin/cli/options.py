@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 _DATA = "A folder with a subfolder for each identity, or a table."
 
-ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A model folder, or a preset: face, photo, text.")]
+ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A model folder, or a preset: code, face, photo, text.")]
 GalleryPath = Annotated[Path, Argument(metavar="GALLERY", help="A gallery folder.")]
 Either = Annotated[Path, Argument(metavar="MODEL|GALLERY")]
 Data = Annotated[Path, Argument(metavar="DATA", help=_DATA)]
@@ -43,7 +43,7 @@ def dataset(path: Path, depth: int | None, label: str | None, item: str | None, 
 
 def given(model: "Model", items: list[str], as_text: bool) -> list[str] | list[Path]:
     """What the ITEM arguments stand for."""
-    if as_text and model.kind.shape:
+    if as_text and not model.kind.takes_text:
         raise NearkinError(f"This model is of the kind {model.kind.name}, so it takes files. Leave --text out.")
     return items if as_text else [Path(item) for item in items]
 

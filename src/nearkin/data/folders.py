@@ -51,6 +51,11 @@ def read_folder(root: Path, depth: int | None = None) -> Dataset:
     return genuine.with_forgeries(Dataset.of(*zip(*forgeries, strict=True)) if forgeries else None)
 
 
+def files_below(root: Path) -> list[Path]:
+    with file_errors(f"read {root}"):
+        return [Path(file) for _, files in _walk(root, (), set()) for file in files]
+
+
 def _walk(
     folder: Path, parts: tuple[str, ...], above: set[Path]
 ) -> Iterator[tuple[tuple[str, ...], list[os.DirEntry[str]]]]:
@@ -58,13 +63,18 @@ def _walk(
     if real in above:  # a link back to a folder that contains it
         return
     entries = sorted(
-        (each for each in os.scandir(folder) if each.name[0] != "." and each.name.lower() not in _CLUTTER),
+        (each for each in os.scandir(folder) if not is_clutter(each.name)),
         key=lambda entry: entry.name,
     )
     subfolders = {entry.name for entry in entries if os.path.isdir(entry)}
     yield parts, [entry for entry in entries if entry.name not in subfolders]
     for name in sorted(subfolders):
         yield from _walk(folder / name, (*parts, name), above | {real})
+
+
+def is_clutter(name: str) -> bool:
+    """Hidden files, and what operating systems leave in folders."""
+    return name.startswith((".", "~$")) or name.lower() in _CLUTTER
 
 
 def lies_among_forgeries(path: str | os.PathLike[str]) -> bool:

@@ -2,16 +2,18 @@
 
 A query first looks into its nearest cells. The distance of its k-th find then says how far to look, and the
 exact distances of the last codes say whether to take more of those. So the effort follows the
-query: more for a large k, a filter, or a region that the cells fit badly.
+query. One whose finds are farther than any that the index was tuned on, as with a filter, a large k or an item
+unlike the gallery's, is searched again with much more care.
 """
 
 import math
+from copy import copy
 from functools import lru_cache
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from nearkin.gallery.cells import NO_CELL, Cells, dealt, members, on_one_core, quantizer
+from nearkin.gallery.cells import Cells, dealt, members, on_one_core, quantizer
 from nearkin.neighbors import Array, PointsInPlace, closest, pop_smallest, root, slices
 
 K = 10
@@ -21,10 +23,10 @@ AIM = 0.99
 _FIRST_CELLS = 6
 _DISCOUNT = 0.25
 _LEAST_REACH = 0.3
-_UNTUNED_REACH = 0.8  # for a filter or a large k, whose neighbours lie farther out than those of the trial
+_UNUSUAL_FROM, _UNUSUAL_REACH = 1.15, 1.5
 _FIRST_GUESS = 0.9
 _MARGIN = 0.001
-_CLEARLY = 1.75  # standard deviations
+_CLEARLY, _VERY_CLEARLY = 1.75, 2.75  # standard deviations
 _FAR = 1e36
 _DEEPEST = 1_000
 _QUERIES = 500
@@ -41,17 +43,19 @@ class Tuning(NamedTuple):
     """How far beyond the nearest cell to look, as a share of the k-th find's distance. All are squared."""
     depth: float
     """How many codes to take at first, for each neighbour."""
+    usual: float
+    """Up to which squared distance of the k-th find the trial vouches for these two."""
     recall: float | None = None
 
 
 class Approximate:
-    """It never changes, so threads may share it."""
+    """Threads may share it."""
 
     def __init__(self, cells: Cells, vectors: Array, tuning: Tuning) -> None:
         import faiss
 
         self.tuning, self._vectors, self._centres = tuning, vectors, cells.points()
-        self._copies = 1 + float(np.mean(cells.homes[:, 1] != NO_CELL))
+        self._copies = cells.copies
         self._order_of_dims = np.array(cells.dims)
         count, coder = len(cells.centres), quantizer(cells.codebook)
         self._unused = faiss.IndexFlatL2(coder.d)  # faiss wants to choose cells itself, and is never asked to
@@ -65,23 +69,21 @@ class Approximate:
         self._codes: Any = faiss.IndexIVFPQFastScan(plain)
         self._codes.orig_invlists = None
 
-    @classmethod
-    def tuned(cls, cells: Cells, vectors: Array, trial: "Trial") -> Self | None:
-        """With the least effort that finds enough of the true neighbours. None where no effort does."""
-        index = cls(cells, vectors, Tuning(_LEAST_REACH, 0))
+    def tuned(self, trial: "Trial", homes: Array) -> Tuning | None:
+        """The least effort, from the present one up, that finds enough of the true neighbours. None if none does."""
+        index, count = copy(self), len(self._centres.vectors)
         squared = index._centres.squared_distances(trial.queries)
         places = squared.argsort(axis=1).argsort(axis=1)
-        beyond = (squared - squared.min(axis=1, keepdims=True)) / _discounts(_FIRST_CELLS, len(cells.centres))[places]
+        beyond = (squared - squared.min(axis=1, keepdims=True)) / _discounts(_FIRST_CELLS, count)[places]
         beyond = np.column_stack([np.where(places < _FIRST_CELLS, 0, beyond), np.full(len(squared), np.inf)])
-        homes = np.minimum(cells.homes[trial.found], len(cells.centres))
-        needed = beyond[np.arange(len(homes))[:, None, None], homes].min(axis=2) / (trial.farthest**2 + 1e-12)
-        reach = max(_LEAST_REACH, _FIRST_GUESS * float(np.quantile(needed, AIM, method="higher")))
-        depth = 3 * max(2, cells.codebook.shape[2]) * index._copies
+        needed = beyond[np.arange(len(beyond))[:, None, None], np.minimum(homes[trial.found], count)].min(axis=2)
+        needed /= trial.farthest**2 + 1e-12
+        reach = max(self.tuning.reach, _FIRST_GUESS * float(np.quantile(needed, AIM, method="higher")))
+        depth = self.tuning.depth
         for step in range(12):
-            index.tuning = Tuning(reach, depth)
+            index.tuning = self.tuning._replace(reach=reach, depth=depth)
             if (recall := trial.recall(index)) >= AIM + _MARGIN:
-                index.tuning = Tuning(reach, depth, round(recall, 4))
-                return index
+                return index.tuning._replace(recall=round(recall, 4))
             reach, depth = reach * (1.06 + 0.02 * step), depth * (1.06 + 0.02 * step)
         return None
 
@@ -95,20 +97,24 @@ class Approximate:
     def _settle(self, queries: Array, to_cells: Array, k: int, allowed: "Allowed | None") -> tuple[Array, Array]:
         squared, found = np.full((len(queries), k), np.inf, np.float32), np.zeros((len(queries), k), np.int64)
         pending, depth = np.arange(len(queries)), math.ceil(self.tuning.depth * k)
+        unusual = np.zeros(len(queries), bool)
         with on_one_core() as faiss:
             while len(pending) and depth <= _DEEPEST * k:
                 unsettled = []
                 for some in slices(len(pending), 1 + _ENTRIES // depth):
                     rows = pending[some]
-                    best = self._best_codes(faiss, queries[rows], to_cells[rows], k, depth, allowed)
-                    squared[rows], found[rows], unsure = self._order(faiss, queries[rows], best, k)
-                    unsettled.append(rows[unsure])
+                    careful = unusual[rows]
+                    reach = np.maximum(self.tuning.reach, careful * _UNUSUAL_REACH, dtype=np.float32)[:, None]
+                    best = self._best_codes(faiss, queries[rows], to_cells[rows], k, depth, reach, allowed)
+                    squared[rows], found[rows], lead = self._order(faiss, queries[rows], best, k)
+                    unusual[rows] = far = careful | (squared[rows, -1] > self.tuning.usual)
+                    unsettled.append(rows[(far > careful) | (lead < np.where(careful, _VERY_CLEARLY, _CLEARLY))])
                 pending, depth = np.concatenate(unsettled), 4 * depth
         squared[pending] = np.inf
         return squared, found
 
     def _best_codes(
-        self, faiss: Any, queries: Array, to_cells: Array, k: int, depth: int, allowed: "Allowed | None"
+        self, faiss: Any, queries: Array, to_cells: Array, k: int, depth: int, reach: Array, allowed: "Allowed | None"
     ) -> Array:
         """Their rows, best first, then -1. A row may come twice, from its two cells. `to_cells` is overwritten."""
         queries, kth = dealt(queries, self._order_of_dims), math.ceil(self._copies * k) - 1
@@ -117,12 +123,11 @@ class Approximate:
         estimates, rows = self._scan(faiss, queries, cells, depth, allowed)
         # A centre that is nearer than the k-th find is always in reach.
         nearest, farthest = near[:, :1], np.minimum(estimates[:, kth, None], _FAR)
-        reach: Any = self.tuning.reach if first < 2 * _FIRST_CELLS else max(self.tuning.reach, _UNTUNED_REACH)
         limit = np.maximum(nearest + reach * farthest, farthest)
         if len(wider := (to_cells.min(axis=1, keepdims=True) <= limit).nonzero()[0]):
             to_cells, nearest, farthest = to_cells[wider], nearest[wider], farthest[wider]
-            reach = reach * _discounts(first, to_cells.shape[1])[first:]
-            ranked = np.sort(to_cells, axis=1)[:, : len(reach)]
+            reach = reach[wider] * _discounts(first, to_cells.shape[1])[first:]
+            ranked = np.sort(to_cells, axis=1)[:, : reach.shape[1]]
             taken = np.count_nonzero(ranked <= np.maximum(nearest + reach * farthest, farthest), axis=1)
             cells = _columns(to_cells <= ranked[np.arange(len(taken)), np.maximum(taken, 1) - 1, None])
             more, others = self._scan(faiss, queries[wider], cells, depth, allowed)
@@ -150,7 +155,10 @@ class Approximate:
         return estimates, rows
 
     def _order(self, faiss: Any, queries: Array, best: Array, k: int) -> tuple[Array, Array, Array]:
-        """The best k by exact squared distance, and whether better ones may lie beyond these codes."""
+        """The best k by exact squared distance, and their lead: how clearly the codes that were left out are farther.
+
+        Those are like the last that were taken, so it is the mean gap to these, in standard deviations.
+        """
         depth, shift = best.shape[1], best.shape[1].bit_length()
         both = np.sort((best << shift) + np.arange(depth), axis=1)
         rows, squared = both >> shift, np.full(best.shape, np.inf, np.float32)
@@ -159,11 +167,12 @@ class Approximate:
         faiss.fvec_L2sqr_by_idx(*map(faiss.swig_ptr, arrays), queries.shape[1], *rows.shape)
         order = np.arange(len(rows))[:, None], squared.argsort(axis=1)[:, :k]
         nearest = squared[order]
-        # The codes that were left out are like the last that were taken, which must be clearly too far.
         last = (rows >= 0) & (both & (2**shift - 1) >= 2 * depth // 3)
-        gaps = np.subtract(squared, nearest[:, -1:], out=np.zeros(best.shape), where=last)
-        unsure = gaps.sum(axis=1) ** 2 < _CLEARLY**2 / (1 + _CLEARLY**2) * last.sum(axis=1) * np.vecdot(gaps, gaps)
-        return nearest, rows[order], (unsure | (nearest[:, -1] == np.inf)) & (best[:, -1] >= 0)
+        gaps = np.subtract(squared, nearest[:, -1:], out=np.zeros(best.shape), where=last & (nearest[:, -1:] < np.inf))
+        total = gaps.sum(axis=1)
+        variance = last.sum(axis=1) * np.vecdot(gaps, gaps) - total**2
+        lead = np.where((variance > 0) & (best[:, -1] >= 0), total / np.sqrt(abs(variance) + 1e-300), np.inf)
+        return nearest, rows[order], lead
 
 
 class Allowed:
@@ -203,8 +212,11 @@ class Trial(NamedTuple):
 def indexed(vectors: Array) -> tuple[Cells, Tuning] | None:
     """None where an exact search is needed to reach the aim."""
     cells = Cells.fitted(vectors)
-    index = Approximate.tuned(cells, vectors, Trial.of(vectors, np.ones(len(vectors), bool)))
-    return (cells, index.tuning) if index else None
+    trial = Trial.of(vectors, np.ones(len(vectors), bool))
+    depth = 3 * max(2, cells.codebook.shape[2]) * cells.copies
+    least = Tuning(_LEAST_REACH, depth, _UNUSUAL_FROM * float(np.quantile(trial.farthest, 0.95)) ** 2)
+    tuning = Approximate(cells, vectors, least).tuned(trial, cells.homes)
+    return (cells, tuning) if tuning else None
 
 
 @lru_cache(64)

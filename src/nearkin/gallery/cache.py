@@ -22,7 +22,7 @@ from nearkin.gallery.cells import NO_CELL, Cells, recentre
 from nearkin.gallery.segment import Segment
 from nearkin.neighbors import Array
 
-FOLDER, LOCK, _STATE = "index", "lock", "state.json"
+FOLDER, _STATE = "index", "state.json"
 _LAYOUT = 1
 
 
@@ -151,11 +151,13 @@ class Cache:
 def surplus(folder: Path, state: State | None) -> dict[Path, int | None]:
     """What a crash or an earlier generation left: each file, with the size to cut it to or None to delete it."""
     sizes = state.sizes() if state else {}
-    spared = {LOCK, _STATE} if state else {LOCK}
+    spared = {_STATE} if state else set()
     return {
         Path(entry): sizes.get(entry.name)
         for entry in os.scandir(folder)
-        if entry.name not in spared and (entry.name not in sizes or entry.stat().st_size > sizes[entry.name])
+        if entry.is_file()
+        and entry.name not in spared
+        and (entry.name not in sizes or entry.stat().st_size > sizes[entry.name])
     }
 
 

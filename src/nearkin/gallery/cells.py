@@ -12,6 +12,7 @@ NO_CELL = 0xFFFF
 
 _SAMPLE_A_CELL = 32
 _CODEBOOK_SAMPLE = 1_600
+_FEWEST_USERS = 4
 _DIRECTIONS = 128
 _SECOND_AMONG = 6
 _SECOND_WITHIN = 1.6
@@ -46,6 +47,11 @@ class Cells(NamedTuple):
         centres = np.empty((count, vectors.shape[1]), np.float32)
         recentre(centres, vectors, homes[:, 0], range(count))
         return cls(centres, dims, codebook, homes, codes)
+
+    @property
+    def copies(self) -> float:
+        """In how many cells a vector lies, on average."""
+        return 1 + float(np.mean(self.homes[:, 1] != NO_CELL))
 
     def points(self) -> PointsInPlace:
         """The centres, with those of empty cells out of reach."""
@@ -110,8 +116,13 @@ def _codebook(sample: Array) -> tuple[Array, Array]:
     made = quantizer(np.zeros((parts, 16, width), np.float32))
     made.cp.niter, made.cp.min_points_per_centroid = 6, 1
     with on_one_core() as faiss:
-        made.train(dealt(sample, dims))
-        return dims, faiss.vector_to_array(made.centroids).reshape(parts, 16, width)
+        made.train(sample := dealt(sample, dims))
+        codebook = faiss.vector_to_array(made.centroids).reshape(parts, 16, width)
+    # An entry that stands for one outlier would keep a part of it beyond its erasure.
+    for entries, pieces in zip(codebook, sample.reshape(-1, parts, width).swapaxes(0, 1), strict=True):
+        users = np.bincount(Points(entries).squared_distances(pieces).argmin(axis=1), minlength=16)
+        entries[users < _FEWEST_USERS] = pieces.mean(axis=0)
+    return dims, codebook
 
 
 def _main_directions(sample: Array) -> Array:

@@ -21,15 +21,23 @@ from nearkin.model.seen import digests
 Metadata = Mapping[str, Any] | Sequence[Mapping[str, Any] | None] | None
 Mode = Literal["add", "replace", "sync"]
 
-_NONE = "{}"
-_NO_FILE = (None, None, None)
+
+class _File(NamedTuple):
+    name: str | None = None
+    source: bytes | None = None
+    content: bytes | None = None
+
+
+_NO_FILE = _File()
 
 
 class Batch(NamedTuple):
     templates: list[Template]
     skipped: list[Skipped]
     unusable: set[tuple[str, str | None]]
-    """The identity and name of each skipped item."""
+    """The identity and name of each skipped file."""
+    has_metadata: bool = False
+    """Whether the metadata was given, even if empty, and so replaces what an item had."""
 
 
 class Changes(NamedTuple):
@@ -61,7 +69,7 @@ def make_templates(
     made: dict[int, tuple[bytes, bytes, bytes | None]] = {
         position: (old.digest, old.vector, old.thumbnail)
         for position, file in files.items()
-        if (old := by_content.get(file[2] or b""))
+        if (old := by_content.get(file.content or b""))
     }
     skipped: list[Skipped] = []
     unknown = np.delete(np.arange(len(labels)), [*made])
@@ -80,60 +88,62 @@ def make_templates(
         made.update(zip(positions.tolist(), zip(hashes, vectors, kind.thumbnails(rows), strict=True), strict=True))
     report_skipped(len(made), skipped)
     templates = [
-        Template(labels[at], digest, vector, notes[at], expires, *files.get(at, _NO_FILE), thumbnail)
+        Template(labels[at], digest, vector, notes[at] if notes else "{}", expires, *files.get(at, _NO_FILE), thumbnail)
         for at, (digest, vector, thumbnail) in (sorted(made.items()) if known else made.items())
     ]
-    unusable = {(labels[at], files.get(at, _NO_FILE)[0]) for at in range(len(labels)) if at not in made}
-    return Batch(templates, skipped, unusable)
+    unusable = {(labels[at], file.name) for at, file in files.items() if at not in made}
+    return Batch(templates, skipped, unusable, notes is not None)
 
 
 def changes(stored: list[Template], batch: Batch, mode: Mode) -> Changes:
     """`stored` has the templates of the batch's identities, or for a sync all."""
-    wanted = {each[:2]: each for each in reversed(batch.templates)}  # of an item that comes twice, the first counts
+    wanted = {each.key: each for each in reversed(batch.templates)}  # of an item that comes twice, the first counts
     erase, renewed = [], 0
     for old in stored:
-        new = wanted.get(old[:2])
+        new = wanted.get(old.key)
         if new is None:
             # A file that cannot be read today still stands for its template.
             if mode != "add" and (old.identity, old.name) not in batch.unusable:
                 erase.append(old)
             continue
-        new = new._replace(vector=old.vector) if mode == "replace" else _noted_anew(old, new, moved=mode == "sync")
-        if new[:-1] == old[:-1]:
-            del wanted[old[:2]]
+        new = _renewed(old, new, mode, batch.has_metadata)
+        if new == old:
+            del wanted[old.key]
         else:
-            wanted[old[:2]], renewed = new, renewed + 1
+            wanted[old.key], renewed = new, renewed + 1
             erase.append(old)
     return Changes(erase, [*reversed(wanted.values())], renewed)
 
 
-def _noted_anew(old: Template, new: Template, *, moved: bool) -> Template:
-    """What an enrolment does not mention stays as it was."""
-    if moved:
+def _renewed(old: Template, new: Template, mode: Mode, has_metadata: bool) -> Template:
+    """An item that is enrolled again keeps its vector, and unless it is replaced all that goes unmentioned."""
+    if mode == "replace":
+        return new._replace(vector=old.vector, id=old.id)
+    if mode == "sync":
         old = old._replace(name=new.name, source=new.source, content=new.content)
-    return old._replace(
-        metadata=old.metadata if new.metadata == _NONE else new.metadata, expires=new.expires or old.expires
-    )
+    return old._replace(metadata=new.metadata if has_metadata else old.metadata, expires=new.expires or old.expires)
 
 
-def _files(items: Any) -> dict[int, tuple[str | None, bytes | None, bytes | None]]:
-    """The name, source and content of each item that is a file."""
-    files: dict[int, Any] = {}
+def _files(items: Any) -> dict[int, _File]:
+    """By position."""
+    files = {}
     for position, item in enumerate(items if isinstance(items, list) else ()):
         if path := item_name(item):
             if lies_among_forgeries(path):
                 raise NearkinError(f"{path} lies among forgeries, which are never enrolled. Move it if it is genuine.")
             source = source_of(item)
-            files[position] = os.path.basename(path), source, content_of(source)
+            files[position] = _File(os.path.basename(path), source, content_of(source))
     return files
 
 
-def _notes(dataset: Dataset, items: Any, metadata: Metadata) -> list[str]:
+def _notes(dataset: Dataset, items: Any, metadata: Metadata) -> list[str] | None:
     """Each item's metadata as JSON: the columns that the model does not use, and over them what was given."""
     table = dataset.items if dataset.cells is None else dataset.cells
     spare = None
     if isinstance(table, Rows) and not isinstance(items, np.ndarray):
         spare = table.without([*(items.columns if isinstance(items, Rows) else ()), table.label or ""])
+    if metadata is None and dataset.cells is None and not (spare and spare.columns):
+        return None
     is_one = metadata is None or isinstance(metadata, Mapping)
     try:
         if is_one and not (spare and spare.columns):
@@ -153,8 +163,8 @@ def _number(value: Any) -> Any:
     return value.tolist()
 
 
-_ENCODER = json.JSONEncoder(allow_nan=False, default=_number)
+_ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=_number)
 
 
 def _as_json(metadata: Any) -> str:
-    return _ENCODER.encode({**(metadata or {})})
+    return _ENCODER.encode({**(metadata or {})}).encode().decode()  # which refuses what is no valid text

@@ -12,6 +12,7 @@ Expires = str | float | timedelta | datetime | None
 
 _SECONDS = {"s": 1, "m": 60, "h": 3_600, "d": 86_400, "w": 604_800}
 _SPAN = re.compile(r"([0-9]+(?:\.[0-9]+)?) ?([smhdw])")
+_LOOKS_LIKE_A_TIME = 1e9
 _LONGEST = 100 * 366 * _SECONDS["d"]
 
 
@@ -24,7 +25,7 @@ def moment(expires: Expires) -> float | None:
         seconds = float(span[1]) * _SECONDS[span[2]]
     elif isinstance(expires, timedelta):
         seconds = expires.total_seconds()
-    elif isinstance(expires, Real) and not isinstance(expires, bool):
+    elif isinstance(expires, Real) and not isinstance(expires, bool) and float(expires) < _LOOKS_LIKE_A_TIME:
         seconds = float(expires)
     elif isinstance(expires, str | datetime):
         with suppress(ValueError, OverflowError):

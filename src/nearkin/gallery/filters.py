@@ -3,7 +3,7 @@
 import math
 import unicodedata
 from collections.abc import Mapping
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,6 +48,8 @@ def _condition(key: str, wanted: Any) -> Condition:
 def _plain(value: Any) -> Any:
     if isinstance(value, bool):  # or it would equal 0 or 1
         return str(value).lower()
+    if isinstance(value, Integral) and abs(int(value)) >= 10**15:  # an id, which `number_in` leaves as text too
+        return str(value)
     return unicodedata.normalize("NFC", value) if isinstance(value, str) else value
 
 
@@ -66,7 +68,7 @@ class Column:
             return self._ids[(self._numbers >= condition.low) & (self._numbers <= condition.high)]
         texts_as_numbers = {number_in(value) for value in condition.among if isinstance(value, str)}
         codes = [self._code_of[value] for value in (*condition.among, *texts_as_numbers) if value in self._code_of]
-        numbers = [value for value in condition.among if not isinstance(value, str) and abs(value) < 2**53]
+        numbers = [value for value in condition.among if not isinstance(value, str)]
         return self._ids[np.isin(self._codes, codes) | np.isin(self._numbers, numbers)]
 
     def is_stale(self, revision: Revision) -> bool:

@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from nearkin.data import Dataset, identity_name, read
-from nearkin.errors import NearkinError
+from nearkin.errors import NearkinError, NotEnrolledError
 from nearkin.gallery.binding import bind, drop_strangers, keep_strangers, tags_of
 from nearkin.gallery.enrolling import Batch, Metadata, Mode, changes, make_templates
 from nearkin.gallery.expiry import Expires, as_iso, moment
@@ -30,6 +30,7 @@ from nearkin.metrics.scoring import identity_distance, spread
 from nearkin.model import Decision, Model
 from nearkin.model.decision import check_still_decides, required
 from nearkin.model.seen import name_digests
+from nearkin.neighbors import Array
 from nearkin.pretrained import load
 
 log = logging.getLogger(__name__)
@@ -143,6 +144,15 @@ class Gallery:
         probes = binding.model.embed(items, region=region)
         return self._handle.searcher.search(selection, probes, int(k), distinct=distinct, exact=exact)
 
+    def nearest(self, vectors: Array, k: int, *, distinct: bool = False) -> Neighbors:
+        """As `search`, for vectors that the gallery's model has made already."""
+        return self._handle.searcher.search(self._handle.select()[1], vectors, k, distinct=distinct, exact=False)
+
+    def thumbnail(self, identity: str) -> bytes | None:
+        """A JPEG of its first template, in a gallery of photos."""
+        with self._handle.reading():
+            return self._enrolled(identity)[0].thumbnail
+
     def list(self, identity: str | None = None) -> builtins.list[Entry]:
         """Every enrolled identity in order, or just this one."""
         with self._handle.reading():
@@ -159,12 +169,22 @@ class Gallery:
             for name, own in groups
         ]
 
+    def identities(self, *, after: str = "", limit: int | None = None) -> builtins.list[str]:
+        """Only the names, in order. `after` and `limit` give one page of them."""
+        with self._handle.reading():
+            return self._store.identities(after, limit)
+
     def forget(self, *identities: str) -> int:
         """Erase identities, all or none, and give the number of their templates."""
+        self.expire()  # or one that has just expired would be "not enrolled", and still on disk
         with self._handle.writing() as erase:
             ids = {template.id for identity in identities for template in self._enrolled(identity)}
             erase([*ids])
         return len(ids)
+
+    def expire(self) -> None:
+        """Erase what has expired now, without waiting for the next opening or write."""
+        self._handle.expire()
 
     def calibrate(self, data: Any, *, far: float | None = None, split: str | None = None) -> Calibration:
         """Set the thresholds from this data, for every process that uses the gallery.
@@ -230,7 +250,7 @@ class Gallery:
     def _enroll_from(self, data: Any, mode: Mode, metadata: Metadata, expires: Expires, region: Any) -> Enrolment:
         until, dataset = moment(expires), read(data, cells=True)
         with self._handle.reading() as binding:
-            model, known = binding.model, self._store.templates(None if mode == "sync" else {*dataset.labels})
+            model, known = binding.model, self._store.templates() if mode == "sync" else []
         batch = make_templates(model, dataset, metadata, until, strict=False, region=region, known=known)
         del known
         added, removed = self._write(model, batch, mode)
@@ -245,7 +265,8 @@ class Gallery:
         """How many templates are new, and how many are gone."""
         identities = {template.identity for template in batch.templates}
         with self._handle.writing(of=model) as erase:
-            change = changes(self._store.templates(None if mode == "sync" else identities), batch, mode)
+            digests = [template.digest for template in batch.templates] if mode == "add" else None
+            change = changes(self._store.templates(None if mode == "sync" else identities, digests), batch, mode)
             erase([template.id for template in change.erase])
             drop_strangers(self._store, self._handle.binding(), identities)
             self._store.add(change.add)
@@ -254,5 +275,5 @@ class Gallery:
     def _enrolled(self, identity: str) -> builtins.list[Template]:
         templates = self._store.templates({identity_name(identity)})
         if not templates:
-            raise NearkinError(f"{identity!r} is not enrolled in {self.path}. `nearkin list` shows who is.")
+            raise NotEnrolledError(f"{identity!r} is not enrolled in {self.path}. `nearkin list` shows who is.")
         return templates

@@ -1,5 +1,6 @@
 """The same gallery under another model."""
 
+import json
 import os
 from dataclasses import replace
 from pathlib import Path
@@ -42,13 +43,13 @@ def remake_templates(old: list[Template], old_kind: Kind, model: Model, dataset:
         batch, befores = make_templates(model, Dataset.of(paths, [each.identity for each in old]), strict=True), old
     else:
         # Identities that are not enrolled stay out: they may have been forgotten on purpose.
-        by_identity = {template.identity: template for template in old}
+        by_identity = _in_common(old)
         dataset = dataset.take(np.flatnonzero([label in by_identity for label in dataset.labels]))
         batch = make_templates(model, _in_their_regions(dataset, old), strict=True)
         by_name = {(template.identity, template.name): template for template in old if template.name}
-        by_digest = {template[:2]: template for template in old}
+        by_key = {template.key: template for template in old}
         befores = [
-            by_digest.get(new[:2]) or by_name.get((new.identity, new.name or "")) or by_identity[new.identity]
+            by_key.get(new.key) or by_name.get((new.identity, new.name or "")) or by_identity[new.identity]
             for new in batch.templates
         ]
     templates = [
@@ -56,6 +57,18 @@ def remake_templates(old: list[Template], old_kind: Kind, model: Model, dataset:
         for new, before in zip(batch.templates, befores, strict=True)
     ]
     return changes([], batch._replace(templates=templates), "add").add
+
+
+def _in_common(old: list[Template]) -> dict[str, Template]:
+    """For an item that is new: the metadata that all of its identity's templates share, and their last expiry."""
+    common: dict[str, Template] = {}
+    for template in old:
+        if (other := common.setdefault(template.identity, template)) is not template:
+            ours, theirs = json.loads(template.metadata), json.loads(other.metadata)
+            metadata = json.dumps({key: ours[key] for key in ours if theirs.get(key) == ours[key]}, ensure_ascii=False)
+            expires = template.expires and other.expires and max(template.expires, other.expires)
+            common[template.identity] = other._replace(metadata=metadata, expires=expires)
+    return common
 
 
 def _in_their_regions(dataset: Dataset, old: list[Template]) -> Dataset:

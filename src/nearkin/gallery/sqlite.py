@@ -8,7 +8,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +28,7 @@ _PRAGMAS = (
 )
 _PATIENCE = 120
 _FEWEST_EMPTIED = 1_000
+_LIVING = "erased IS NULL AND coalesce(expires > ?, 1)"
 _AMONG = "IN (SELECT value FROM json_each(?))"
 
 
@@ -120,11 +121,17 @@ class SqliteStore:
         emptied = ", ".join(f"{column} = NULL" for column in (*FIELDS, "tag", "mark"))
         self._run(f"UPDATE templates SET {emptied}, erased = ? WHERE id {_AMONG}", self.revision().templates, among)
 
-    def templates(self, identities: Collection[str] | None = None) -> list[Template]:
-        return self._select(Template, identities, "id")
+    def templates(
+        self, identities: Collection[str] | None = None, digests: Collection[bytes] | None = None
+    ) -> list[Template]:
+        return self._select(Template, "id", identities, digests)
 
     def listing(self, identities: Collection[str] | None = None) -> list[Listed]:
-        return self._select(Listed, identities, "identity, id")
+        return self._select(Listed, "identity, id", identities, None)
+
+    def identities(self, after: str, limit: int | None) -> list[str]:
+        query = f"SELECT DISTINCT identity FROM templates WHERE {_LIVING} AND identity > ? ORDER BY identity LIMIT ?"
+        return [name for (name,) in self._run(query, time.time(), after, -1 if limit is None else limit)]
 
     def details(self, ids: Sequence[int], column: str) -> dict[int, Any]:
         assert column in FIELDS
@@ -169,10 +176,14 @@ class SqliteStore:
         if is_gallery(folder):
             raise NearkinError(f"{folder} is a gallery already. Choose a new folder, or delete that one first.")
         _make_room(folder)
-        with replacing(folder / FILE) as file, self._errors():
+        with replacing(folder / FILE) as file, self._errors(), ExitStack() as stack:
             os.chmod(file.name, 0o600)
-            with closing(_connect(self._folder / FILE)) as source, closing(_connect(file.name)) as target:
-                source.backup(target)
+            names = (self._folder / FILE, self._folder / FILE, file.name)
+            guard, source, target = (stack.enter_context(closing(_connect(name))) for name in names)
+            # A writer that waited to commit would lock out all readers. This way it waits to begin.
+            with suppress(sqlite3.OperationalError):  # where nobody can write
+                guard.execute("BEGIN IMMEDIATE")
+            source.backup(target)
         sync_folder(folder)
 
     def close(self) -> None:
@@ -183,15 +194,21 @@ class SqliteStore:
     def _run(self, query: str, *values: object) -> sqlite3.Cursor:
         return self._local.db.execute(query, values)
 
-    def _select(self, record: Any, identities: Collection[str] | None, order: str) -> list[Any]:
-        query = f"SELECT {', '.join(record._fields)} FROM templates WHERE erased IS NULL AND coalesce(expires > ?, 1)"
-        if identities is None:
-            return list(map(record._make, self._run(f"{query} ORDER BY {order}", time.time())))
+    def _select(
+        self, record: Any, order: str, identities: Collection[str] | None, digests: Collection[bytes] | None
+    ) -> list[Any]:
         if not self.revision().size:
             return []
-        tags = json.dumps([*map(tag, identities)])
-        rows = self._run(f"{query} AND tag {_AMONG} ORDER BY {order}", time.time(), tags)
-        return [record._make(row) for row in rows if row[0] in identities]
+        query, values = f"SELECT {', '.join(record._fields)} FROM templates WHERE {_LIVING}", []
+        if identities is not None:
+            query, values = f"{query} AND tag {_AMONG}", [json.dumps([*map(tag, identities)])]
+        if digests is not None:
+            query, values = (
+                f"{query} AND hex(digest) {_AMONG}",
+                [*values, json.dumps([each.hex().upper() for each in digests])],
+            )
+        rows = self._run(f"{query} ORDER BY {order}", time.time(), *values)
+        return [record._make(row) for row in rows if identities is None or row[0] in identities]
 
     def _bring_up_to_date(self) -> None:
         with self.transaction():

@@ -30,6 +30,10 @@ class Template(NamedTuple):
     id: int = 0
     """Given by the store. Each is higher than all before it."""
 
+    @property
+    def key(self) -> tuple[str, bytes]:
+        return self.identity, self.digest
+
 
 class Listed(NamedTuple):
     identity: str
@@ -73,11 +77,16 @@ class Store(Protocol):
 
     def erase(self, ids: Sequence[int]) -> None: ...
 
-    def templates(self, identities: Collection[str] | None = None) -> list[Template]:
-        """Of these identities or of all, oldest first, without the expired."""
+    def templates(
+        self, identities: Collection[str] | None = None, digests: Collection[bytes] | None = None
+    ) -> list[Template]:
+        """Of these identities or of all, oldest first, without the expired. `digests` narrows that further."""
 
     def listing(self, identities: Collection[str] | None = None) -> list[Listed]:
         """As `templates`, but light, and in the order of the identities."""
+
+    def identities(self, after: str, limit: int | None) -> list[str]:
+        """In order, without those that have only expired templates."""
 
     def details(self, ids: Sequence[int], column: str) -> dict[int, Any]:
         """One field of the templates that have these ids."""

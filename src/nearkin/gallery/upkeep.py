@@ -9,7 +9,7 @@ import numpy as np
 
 from nearkin.errors import NearkinError, file_errors
 from nearkin.gallery.approximate import Trial, indexed, is_worth_an_index
-from nearkin.gallery.cache import LOCK, Cache, State, surplus, sweep
+from nearkin.gallery.cache import Cache, State, surplus, sweep
 from nearkin.gallery.segment import segments
 from nearkin.gallery.store import Revision, Row, Store
 from nearkin.neighbors import Array
@@ -17,7 +17,7 @@ from nearkin.neighbors import Array
 log = logging.getLogger(__name__)
 
 _LONGEST_TAIL = 1_024
-_REFIT_AT = 0.5
+_REFIT_AT, _REFIT_DRIFTED_AT = 0.5, 0.1
 _REMEASURE_AT = 0.02
 _LEAST_RECALL = 0.98
 
@@ -73,7 +73,7 @@ class Upkeep:
                         self._take_in(self._wiped())
                     finally:
                         self._wiped()
-        except NearkinError as error:
+        except (NearkinError, ValueError) as error:  # the latter if somebody deletes the files meanwhile
             log.warning("The index is out of date, so searches are slower. %s", error)
 
     def _take_in(self, cache: Cache | None) -> None:
@@ -85,14 +85,11 @@ class Upkeep:
         elif _is_behind(cache.state, revision) and (longer := self._copy(cache, revision)):
             if cache.cells:
                 homes, codes = cache.cells.placed(longer.segment.vectors[len(cache.segment) :])
-                longer = longer.extended([{"homes": homes, "codes": codes}])
-            rows = len(longer.segment)
-            if cache.cells and rows >= (1 + _REMEASURE_AT) * cache.state.measured:
-                if self._has_drifted(longer):
-                    self._build(self._revision())
-                    return
-                longer = longer.changed(measured=rows)
-            longer.publish()
+                longer = _retuned(longer.extended([{"homes": homes, "codes": codes}]))
+            if longer:
+                longer.publish()
+            else:
+                self._build(self._revision())
 
     def _build(self, revision: Revision) -> None:
         empty = Cache(self._folder, State(revision.templates, fitted=revision.templates, built=revision.size))
@@ -103,6 +100,8 @@ class Upkeep:
             log.info("Indexing %s templates.", f"{len(vectors):,}")
             if index := indexed(vectors):
                 cache = cache.extended([index[0]._asdict()]).changed(tuning=[*index[1]], measured=len(vectors))
+            else:
+                log.info("No index finds enough of these vectors' neighbours, so searches stay exact.")
         cache.publish()
 
     def _copy(self, cache: Cache, revision: Revision) -> Cache | None:
@@ -116,16 +115,6 @@ class Upkeep:
         longer = cache.extended(each.columns() for each in segments(read, cache.state.last, offset))
         usable = longer.state.columns and self._revision().model == revision.model
         return longer.changed(last=revision.last) if usable else None
-
-    def _has_drifted(self, cache: Cache) -> bool:
-        """Whether the index misses too many neighbours of the templates that came since it was measured."""
-        segment, start = cache.segment, cache.state.measured
-        mask = segment.marks != 0
-        assert cache.approximate
-        return (
-            bool(mask[start:].any())
-            and Trial.of(segment.vectors, mask, start).recall(cache.approximate) < _LEAST_RECALL
-        )
 
     def _wiped(self) -> Cache | None:
         cache = Cache.open(self._folder)
@@ -164,7 +153,7 @@ class Upkeep:
 
         self._folder.mkdir(0o700, exist_ok=True)
         try:
-            held = FileLock(self._folder / LOCK).acquire(blocking=wait, poll_interval=0.005)
+            held = FileLock(self._folder.with_suffix(".lock")).acquire(blocking=wait, poll_interval=0.005)
         except Timeout:
             yield False
         else:
@@ -172,9 +161,26 @@ class Upkeep:
                 yield True
 
 
+def _retuned(cache: Cache) -> Cache | None:
+    """With the effort that the newest templates need. None if they have drifted so far that new cells are due."""
+    segment, state = cache.segment, cache.state
+    mask = segment.marks != 0
+    if len(segment) < (1 + _REMEASURE_AT) * state.measured or not mask[state.measured :].any():
+        return cache
+    trial, index = Trial.of(segment.vectors, mask, state.measured), cache.approximate
+    assert index
+    assert cache.cells
+    if trial.recall(index) >= _LEAST_RECALL:
+        return cache.changed(measured=len(segment))
+    tuning = index.tuned(trial, cache.cells.homes) if len(segment) < (1 + _REFIT_DRIFTED_AT) * state.built else None
+    return cache.changed(measured=len(segment), tuning=[*tuning]) if tuning else None
+
+
 def _is_behind(state: State | None, revision: Revision) -> bool:
     return (revision.last - state.last if state else revision.size) >= longest_tail(revision)
 
 
 def _is_worn(state: State, revision: Revision) -> bool:
-    return revision.templates - state.fitted >= _REFIT_AT * state.built
+    dim = state.columns["vectors"][2]
+    has_outgrown = is_worth_an_index(revision.size, dim) and not is_worth_an_index(state.built, dim)
+    return has_outgrown or revision.templates - state.fitted >= _REFIT_AT * state.built

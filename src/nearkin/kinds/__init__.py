@@ -8,7 +8,7 @@ from nearkin.kinds.base import Kind, Prepared
 
 __all__ = ["KINDS", "Kind", "Prepared", "from_spec", "kind_class"]
 
-KINDS = ("drawing", "face", "photo", "signature", "table", "text", "vector")
+KINDS = ("code", "drawing", "face", "photo", "signature", "table", "text", "vector")
 
 
 def kind_class(name: Any) -> type[Kind]:

@@ -53,6 +53,10 @@ def report_skipped(used: int, skipped: list[Skipped]) -> None:
             f"{len(skipped):,} of {len(skipped) + used:,} items cannot be used. "
             f"The first is {skipped[0].name}: {skipped[0].reason}"
         )
+    tell_skipped(skipped)
+
+
+def tell_skipped(skipped: list[Skipped]) -> None:
     for each in skipped[:20]:
         log.warning("Skipped %s: %s", each.name, each.reason)
     if len(skipped) > 20:
@@ -72,6 +76,9 @@ class Kind(ABC):
 
     unit_length: ClassVar[bool] = True
     """Whether only the direction of a prepared item matters."""
+
+    takes_text: ClassVar[bool] = False
+    """Whether a `str` is the item itself, and not the path of a file."""
 
     files: ClassVar[dict[str, str]] = {}
     """Fields that hold the bytes of a file, with its name in the model's folder."""

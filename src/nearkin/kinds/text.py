@@ -1,27 +1,19 @@
 """Sentences, questions and documents."""
 
-import os
-import unicodedata
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 from tokenizers import Tokenizer
 
 from nearkin.data import take
-from nearkin.data.labelled_tables import text_rows
-from nearkin.data.table import Rows, as_text, is_frame
-from nearkin.data.table_files import SUFFIXES, read_rows
 from nearkin.encoder import Encoder
 from nearkin.errors import ItemError, NearkinError
-from nearkin.files import open_text
 from nearkin.kinds.base import Kind
+from nearkin.kinds.documents import collect_texts, document_of, listed
 from nearkin.neighbors import Array, slices
 
-_LONGEST = 5_000_000
 _TEXTS_AT_ONCE = 64
 _TOKENS_A_RUN = 384
 _BUCKETS = 2048
@@ -32,6 +24,7 @@ class Text(Kind):
     """A row is a text's tokens. A long text is cut into equal windows, and its vector is the mean of theirs."""
 
     name: ClassVar[str] = "text"
+    takes_text: ClassVar[bool] = True
     chunk: ClassVar[int] = 2048
     files: ClassVar[dict[str, str]] = {"tokenizer": "tokenizer.json"}
     baseline: ClassVar[str] = "Shared words"
@@ -51,16 +44,10 @@ class Text(Kind):
         return ()
 
     def collect(self, items: Any) -> Any:
-        if isinstance(items, Rows) or is_frame(items):
-            return text_rows(Rows.of(items))
-        items = list(items) if isinstance(items, Iterable) and not isinstance(items, str | bytes) else [items]
-        if len(items) == 1 and isinstance(items[0], Path) and items[0].suffix.lower() in set(SUFFIXES) - {".txt"}:
-            return text_rows(read_rows(items[0]))
-        return items
+        return collect_texts(items)
 
     def convert(self, items: Any) -> tuple[Array, dict[int, str]]:
-        if isinstance(items, Rows):
-            items = [as_text(cell) for cell in items.columns[items.text or ""].tolist()]
+        items = listed(items)
         rows, problems = np.empty(len(items), object), {}
         for some in slices(len(items), _TEXTS_AT_ONCE):
             texts = {}
@@ -112,10 +99,7 @@ class Text(Kind):
         return np.array([np.bincount(row % _BUCKETS, minlength=_BUCKETS) > 0 for row in rows], np.float32)
 
     def _clean(self, item: Any) -> str:
-        text = text_of(item)
-        if len(text) > _LONGEST:
-            raise ItemError(f"it is longer than {_LONGEST:,} characters. Cut it into parts.")
-        text = unicodedata.normalize("NFC", text.encode(errors="replace").decode()).replace("\r\n", "\n").strip()
+        text = document_of(item).text.strip()
         if not text:
             raise ItemError("it is empty.")
         return (self.prefix + text).lower() if self.lowercase else self.prefix + text
@@ -147,18 +131,3 @@ class Text(Kind):
         encoding = self._tokenizer.encode("a")
         ids, own = np.array(encoding.ids, np.int32), np.flatnonzero(np.array(encoding.special_tokens_mask) == 0)
         return ids[: own[0]], ids[own[-1] + 1 :]
-
-
-def text_of(item: Any) -> str:
-    """A `str` is the text itself, and a `Path` is a file."""
-    if isinstance(item, str):
-        return item
-    if not isinstance(item, os.PathLike):
-        raise ItemError(f"a text is a str, or a Path to a text file, not a {type(item).__name__}.")
-    try:
-        with open_text(Path(item)) as file:
-            return file.read(_LONGEST + 1)
-    except OSError as error:
-        raise ItemError(f"{error.strerror}. Check the path; on the command line, --text takes text itself.") from error
-    except UnicodeError as error:
-        raise ItemError(f"{error}") from error

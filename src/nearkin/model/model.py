@@ -59,7 +59,7 @@ class Model:
 
     def embed(self, items: Any, *, region: Any = None) -> Array:
         """A float32 array (n, dim). One unusable item is an error. `region` cuts each image to (x, y, w, h) first."""
-        if isinstance(items, list | tuple) and not items:
+        if (isinstance(items, list | tuple) and not items) or getattr(items, "shape", ())[:1] == (0,):
             return np.empty((0, self.dim), np.float32)
         return np.concatenate([part.rows for part, _ in self.stream(self.kind.within(items, region), strict=True)])
 

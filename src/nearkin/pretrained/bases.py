@@ -18,7 +18,7 @@ from nearkin.pretrained.presets import PRESETS, SIGNATURE, is_preset, load
 if TYPE_CHECKING:
     from nearkin.pretrained.deep.network import Pretrained
 
-DEFAULT_BASES = {"photo": "photo", "signature": SIGNATURE, "text": "text"}
+DEFAULT_BASES = {"code": "code", "photo": "photo", "signature": SIGNATURE, "text": "text"}
 
 
 @dataclass(frozen=True)

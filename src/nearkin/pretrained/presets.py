@@ -32,10 +32,16 @@ _TEXT_AS_ONNX = "Xenova/all-MiniLM-L6-v2@751bff37182d3f1213fa05d7196b954e230abad
 
 class Preset(NamedTuple):
     make: Callable[[], Model]
-    version: int
-    """Raise it whenever `make` gives other vectors, so that caches are renewed."""
+    version: int | None
+    """Raise it whenever `make` gives other vectors, so that caches are renewed. None needs no cache."""
     trainable: str | None = None
     """The same encoder as PyTorch weights."""
+
+
+def _code() -> Model:
+    from nearkin.kinds.code import Code
+
+    return Model(kind := Code(), kind.buckets)
 
 
 def _photo() -> Model:
@@ -74,7 +80,12 @@ def face_detector() -> bytes:
     return checked_file(*_YUNET)
 
 
-PRESETS = {"face": Preset(_face, 1), "photo": Preset(_photo, 1, PHOTO), "text": Preset(_text, 1, TEXT)}
+PRESETS = {
+    "code": Preset(_code, None),
+    "face": Preset(_face, 1),
+    "photo": Preset(_photo, 1, PHOTO),
+    "text": Preset(_text, 1, TEXT),
+}
 
 
 def is_preset(model: object) -> bool:
@@ -90,6 +101,9 @@ def load(model: Model | str | os.PathLike[str]) -> Model:
 
 
 def _preset(name: str) -> Model:
+    if PRESETS[name].version is None:
+        return PRESETS[name].make()
+
     from huggingface_hub import cached_assets_path
 
     with file_errors("create the cache of presets; HF_HOME moves it"):

@@ -1,62 +1,36 @@
 """Findings as HTML."""
 
-import base64
-import io
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from nearkin.data import counted
 from nearkin.data.splits import some_identities
 from nearkin.data.table import as_text
-from nearkin.files import replacing
 from nearkin.kinds import Kind
-from nearkin.kinds.images import ImageKind, open_image
-from nearkin.kinds.text import Text, text_of
+from nearkin.kinds.documents import document_of
+from nearkin.kinds.images import ImageKind
 from nearkin.metrics.calibration import ROUNDING
 from nearkin.metrics.inputs import encode
 from nearkin.report.findings import Findings
+from nearkin.report.html import render, thumbnail
 
 _RATES = (0.1, 0.01, 1e-3, 1e-4, 1e-5, 1e-6)
-_THUMBNAIL, _SUMMARY = 128, 200
+_SUMMARY = 200
 _MAPPED_IDENTITIES, _MAPPED_EACH = 10, 20
 
 
 def write(path: Path, findings: Findings) -> None:
-    import jinja2
-
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("nearkin.report", "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {
-        "percent": percent,
-        "counted": counted,
-        "thumbnail": _thumbnail,
-        "summary": lambda item: _summary(item, findings.model.kind),
-    }
-    page = environment.get_template("report.html").render(
+    render(
+        path,
+        "report.html",
+        {"thumbnail": thumbnail, "summary": lambda item: _summary(item, findings.model.kind)},
         **vars(findings),
         **_charts(findings),
         thresholds=_thresholds(findings),
         judged=findings.tested.dataset.judgements is not None,
         pictures=isinstance(findings.model.kind, ImageKind),
-    )
-    with replacing(path) as file:
-        file.write(page.encode(errors="replace"))
-
-
-def percent(rate: float) -> str:
-    """With enough digits that a small rate never reads as zero."""
-    return (
-        f"{rate:.1%}"
-        if rate >= 0.01 or rate == 0
-        else np.format_float_positional(100 * rate, 2, fractional=False, trim="-") + "%"
     )
 
 
@@ -107,16 +81,9 @@ def _thresholds(findings: Findings) -> list[dict[str, float]]:
     ]
 
 
-def _thumbnail(item: Any) -> str:
-    image = open_image(item, at_least=_THUMBNAIL).copy()
-    image.thumbnail((2 * _THUMBNAIL, _THUMBNAIL))
-    image.save(buffer := io.BytesIO(), "JPEG", quality=80)
-    return "data:image/jpeg;base64," + base64.b64encode(buffer.getvalue()).decode()
-
-
 def _summary(item: Any, kind: Kind) -> str:
-    if isinstance(kind, Text):
-        text = as_text(*item.values()) if isinstance(item, dict) else text_of(item)
+    if kind.takes_text:
+        text = as_text(*item.values()) if isinstance(item, dict) else document_of(item).text
     else:
         cells = item.items() if isinstance(item, dict) else enumerate(np.round(item, 3))
         text = ", ".join(f"{name}: {as_text(cell)}" for name, cell in islice(cells, 30))

@@ -13,6 +13,7 @@ from nearkin.data.labelled_tables import are_paths
 from nearkin.data.splits import FEWEST_IDENTITIES
 from nearkin.errors import NearkinError, file_errors
 from nearkin.kinds import Kind
+from nearkin.kinds.documents import PROSE_SUFFIXES, is_program
 from nearkin.kinds.drawing import Drawing, is_drawing
 from nearkin.kinds.face import USUAL_LANDMARKS, Face
 from nearkin.kinds.table import Table
@@ -76,7 +77,7 @@ def kind_name(name: str | None, dataset: Dataset) -> str:
     is_table = isinstance(items, Rows) or (isinstance(items, np.ndarray) and items.ndim == 2)
     if name is not None:
         kinds.kind_class(name)
-        if name not in ("text", "vector") and (name == "table") != is_table:
+        if name not in ("code", "text", "vector") and (name == "table") != is_table:
             raise NearkinError(
                 f"The kind {name!r} does not fit this data, which is {'a' if is_table else 'no'} table of features."
             )
@@ -86,6 +87,8 @@ def kind_name(name: str | None, dataset: Dataset) -> str:
     some = _some(items)
     if 2 * sum(map(_is_text, some)) > len(some):
         name = "text"
+    elif 2 * sum(isinstance(item, os.PathLike) and is_program(Path(item).name) for item in some) > len(some):
+        name = "code"
     elif dataset.forged is not None and 2 * sum(map(is_drawing, some)) > len(some):
         name = "signature"
     else:
@@ -131,4 +134,4 @@ def _some(items: Any) -> Any:
 def _is_text(item: Any) -> bool:
     if isinstance(item, str):
         return not are_paths(np.array([item], object), Path())
-    return isinstance(item, os.PathLike) and Path(item).suffix.lower() in (".txt", ".md")
+    return isinstance(item, os.PathLike) and Path(item).suffix.lower() in PROSE_SUFFIXES

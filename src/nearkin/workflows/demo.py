@@ -8,7 +8,7 @@ from nearkin.errors import require_extra
 from nearkin.gallery import Gallery, Identification
 from nearkin.model import Decision
 from nearkin.model.decision import required
-from nearkin.report.page import percent
+from nearkin.report.html import percent
 from nearkin.training import train
 from nearkin.workflows.evaluate import evaluate
 from nearkin.workflows.signatures import sign, write_signatures

@@ -1,0 +1,1 @@
+"""Similar pairs, and their matching passages."""

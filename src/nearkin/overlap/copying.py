@@ -1,0 +1,98 @@
+"""Copied code and prose: propose pairs, align them, and score them."""
+
+import logging
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import numpy as np
+
+from nearkin.data import Skipped, counted
+from nearkin.neighbors import Array, cores, slices
+from nearkin.overlap.aligning import shared
+from nearkin.overlap.corpus import Corpus
+from nearkin.overlap.passages import passages
+from nearkin.overlap.proposing import distinct_pairs, propose
+from nearkin.overlap.results import Pair, Pairs, groups_of
+from nearkin.overlap.submissions import Source, Submission
+
+log = logging.getLogger(__name__)
+
+_OF_THE_SMALLER = 0.75
+_LEAST_WEIGHT = 15
+_SHORT_PROGRAM, _MOST_BY_TERMS = 250, 0.9
+_LITTLE_OWN, _FEW_LINES = 15, 8
+_TIE = 0.8
+_LARGEST_FILLED = 150
+_PAIRS_AT_ONCE = 2_000
+
+
+def compare(
+    present: list[Submission], earlier: list[Submission], ignored: list[Source], skipped: list[Skipped], top: int | None
+) -> Pairs:
+    submissions = present + earlier
+    corpus = Corpus(submissions, ignored)
+    _say_who_is_thin(corpus, len(present))
+    pairs = propose(corpus, len(present))
+    scores = similarities(corpus, pairs)
+    groups = groups_of(pairs[scores >= _TIE], len(submissions))
+    if len(more := _missing_within(groups, pairs, len(present))):
+        pairs, scores = np.concatenate([pairs, more]), np.append(scores, similarities(corpus, more))
+    order = np.lexsort((*pairs.T[::-1], -scores))[:top]
+    ranked = (
+        Pair(submissions[a].name, submissions[b].name, score, b >= len(present), partial(passages, corpus, a, b))
+        for (a, b), score in zip(pairs[order].tolist(), scores[order].tolist(), strict=True)
+    )
+    return Pairs(ranked, [each.name for each in submissions], len(present), groups, skipped, scores)
+
+
+def similarities(corpus: Corpus, pairs: Array) -> Array:
+    """The share of the two that matches, measured mostly against the smaller, since padding is easy.
+
+    Short programs have the shape that their task gives them, and a copier can change all the rest of it. There it
+    is the choice of terms that tells: keywords, operators, literals and library calls.
+    """
+
+    def share(weight: Array, totals: Array, least: float) -> Array:
+        smaller, larger = np.sort(totals[pairs], axis=1).T
+        return weight / np.maximum(smaller**_OF_THE_SMALLER * larger ** (1 - _OF_THE_SMALLER), least)
+
+    if not len(pairs):
+        return np.empty(0)
+    with ThreadPoolExecutor(cores()) as pool:
+        parts = pool.map(lambda rows: shared(corpus, pairs[rows]), slices(len(pairs), _PAIRS_AT_ONCE))
+        aligned, terms = map(np.concatenate, zip(*parts, strict=True))
+    aligned = share(aligned, corpus.totals(corpus.weights), _LEAST_WEIGHT)
+    terms = share(terms, corpus.vocabulary.totals, 0.5) ** 2
+    sizes = np.diff(corpus.starts)
+    is_program = 2 * corpus.totals(corpus.prose) < sizes
+    by_terms = (is_program * _MOST_BY_TERMS / (1 + (sizes / _SHORT_PROGRAM) ** 6))[pairs].min(axis=1)
+    return np.minimum(by_terms * terms + (1 - by_terms) * aligned, 1).round(6)
+
+
+def _missing_within(groups: list[Array], pairs: Array, present: int) -> Array:
+    """A member of a ring may have had no room for all the others among its proposals."""
+    all_pairs = [
+        group[np.column_stack(np.triu_indices(len(group), 1))] for group in groups if len(group) <= _LARGEST_FILLED
+    ]
+    within = distinct_pairs(np.concatenate([pairs[:0], *all_pairs]))
+    return within[~np.isin(within @ [2**32, 1], pairs @ [2**32, 1]) & (within[:, 0] < present)]
+
+
+def _say_who_is_thin(corpus: Corpus, present: int) -> None:
+    own = corpus.totals(corpus.own)
+    thin = [
+        each.name
+        for each, tokens in zip(corpus.submissions[:present], own, strict=False)
+        if tokens < _LITTLE_OWN or _is_a_few_lines(each)
+    ]
+    if thin:
+        log.warning(
+            "In %s there is little, or little beyond what nearly all share, so their scores say little: %s.",
+            counted(len(thin), "submission"),
+            ", ".join(thin[:20] + ["…"] * (len(thin) > 20)),
+        )
+
+
+def _is_a_few_lines(submission: Submission) -> bool:
+    lines = sum(source.document.text.strip().count("\n") + 1 for source in submission.sources)
+    return lines < _FEW_LINES and submission.starts[-1] < 100 and not submission.sources[0].tokens.is_prose

@@ -1,0 +1,128 @@
+"""What counts as one submission, and which of its files are compared."""
+
+import hashlib
+import logging
+import mimetypes
+import unicodedata
+from collections import Counter
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+from pathlib import Path, PurePath
+from typing import NamedTuple
+
+import numpy as np
+
+from nearkin.data import Skipped, counted
+from nearkin.errors import ItemError, NearkinError
+from nearkin.kinds.documents import Document, language_of, read_document
+from nearkin.kinds.lexing import lex
+from nearkin.kinds.tokens import Tokens
+from nearkin.neighbors import Array
+from nearkin.overlap.walking import File, walk
+
+log = logging.getLogger(__name__)
+
+FEWEST_TOKENS = 12
+
+_DATA = {".csv", ".tsv", ".json", ".jsonl", ".xml", ".yaml", ".yml", ".toml", ".lock", ".log", ".ini", ".svg", ".map"}
+_BINARY = {".class", ".jar", ".o", ".obj", ".a", ".so", ".dll", ".exe", ".pdb", ".pyc", ".npy", ".npz", ".pkl", ".db"}
+_UNREAD = {".doc", ".odt", ".rtf", ".pages", ".rar", ".7z", ".tar", ".gz", ".tgz"}
+
+
+class Source(NamedTuple):
+    name: str
+    """Its path within the folder of submissions."""
+    document: Document
+    tokens: Tokens
+
+
+@dataclass(frozen=True, eq=False)
+class Submission:
+    name: str
+    sources: list[Source]
+    signature: str = ""
+    """A hash of where it was read and what it holds."""
+
+    @cached_property
+    def starts(self) -> Array:
+        """Where each source begins among its tokens, and where the last one ends."""
+        return np.cumsum([0, *(len(source.tokens) for source in self.sources)])
+
+
+def check_folder(folder: Path, depth: int | None) -> None:
+    if depth is not None and depth < 1:
+        raise NearkinError(f"depth counts parts of a path, so it must be 1 or more; got {depth}.")
+    if not folder.is_dir() and not (folder.is_file() and folder.suffix.lower() == ".zip"):
+        problem = "is no folder or zip" if folder.exists() else "does not exist"
+        raise NearkinError(f"{folder} {problem}. Give one that holds all the submissions.")
+
+
+def read_submissions(
+    folder: Path, depth: int | None, passed_over: Collection[Path]
+) -> tuple[list[Submission], list[Skipped]]:
+    """A submission is what lies `depth` steps below the folder, or a file that lies higher."""
+    check_folder(folder, depth)
+    submissions, skipped, forms, origin = [], [], Counter[str](), folder.resolve()
+    for parts, files in groupby(walk(folder, passed_over), lambda file: file.parts[: depth or 1]):
+        name = name_of(parts) or str(folder)
+        sources, problems = read_sources(files)
+        skipped += problems
+        if sum(len(source.tokens) for source in sources) >= FEWEST_TOKENS:
+            submissions.append(Submission(name, sources, _signature(origin, sources)))
+            forms["file" if sources[0].name == name else "zip" if name.lower().endswith(".zip") else "folder"] += 1
+        elif [problem.name for problem in problems] != [name]:
+            skipped.append(Skipped(name, "it is too short to compare." if sources else "it holds no code or prose."))
+    if submissions:
+        listed = " and ".join(counted(count, form) for form, count in forms.items())
+        log.info("Counted %s as one submission each, such as %s. --depth changes that.", listed, submissions[0].name)
+    return submissions, skipped
+
+
+def read_templates(paths: Iterable[Path]) -> list[Source]:
+    sources = []
+    for path in paths:
+        own, problems = read_sources(file._replace(parts=(path.name, *file.parts)) for file in walk(path))
+        if not own:
+            reason = problems[0].reason if problems else "it holds no code or prose."
+            raise NearkinError(f"The template {path} cannot be used: {reason}")
+        sources += own
+    return sources
+
+
+def read_sources(files: Iterable[File]) -> tuple[list[Source], list[Skipped]]:
+    """Binaries and data are passed over in silence. Other files that cannot be used are listed."""
+    sources, skipped = [], []
+    for file in files:
+        name = name_of(file.parts)
+        try:
+            if document := _document(file, name):
+                if not len(tokens := lex(document)):
+                    raise ItemError("it holds no code and no words." if document.text.strip() else "it is empty.")
+                sources.append(Source(name, document, tokens))
+        except ItemError as error:
+            skipped.append(Skipped(name, str(error)))
+    return sources, skipped
+
+
+def name_of(parts: tuple[str, ...]) -> str:
+    name = unicodedata.normalize("NFC", "/".join(parts))
+    return name if name.isprintable() else "".join(each if each.isprintable() else "_" for each in name)
+
+
+def _signature(folder: Path, sources: list[Source]) -> str:
+    return hashlib.sha256(repr((folder, [source[:2] for source in sources])).encode()).hexdigest()[:16]
+
+
+def _document(file: File, name: str) -> Document | None:
+    suffix, language = PurePath(name).suffix.lower(), language_of(name)
+    if file.is_problem:
+        file.read()
+    if suffix in _UNREAD:
+        raise ItemError("this format is not read. Use zip for archives, and docx or PDF for documents.")
+    is_media = not language and (mimetypes.guess_type(name)[0] or "").startswith(("image", "audio", "video", "font"))
+    if suffix in _DATA | _BINARY or is_media or name.endswith(".min.js"):
+        return None
+    content = file.read()
+    return None if not language and b"\0" in content else read_document(name, content)

@@ -1,0 +1,106 @@
+"""`pairs`: from a folder of submissions to the ranking and its report."""
+
+import os
+from collections.abc import Callable, Iterable
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+from nearkin.data import counted
+from nearkin.errors import NearkinError
+from nearkin.gallery import Gallery, is_gallery
+from nearkin.kinds.base import tell_skipped
+from nearkin.kinds.code import Code
+from nearkin.kinds.images import ImageKind
+from nearkin.model import Model
+from nearkin.overlap import duplicates, earlier
+from nearkin.overlap.results import Pairs
+from nearkin.overlap.submissions import read_submissions, read_templates
+from nearkin.pretrained import load
+from nearkin.report.pairs import write_page, write_table
+
+Place = str | os.PathLike[str]
+
+
+def pairs(
+    folder: Place,
+    *,
+    model: Model | Place | None = None,
+    ignore: Place | Iterable[Place] | None = None,
+    against: Place | None = None,
+    keep: bool = False,
+    depth: int | None = None,
+    top: int | None = None,
+    report: Place | None = None,
+    csv: Place | None = None,
+) -> Pairs:
+    """Rank the pairs of submissions in a folder or zip by how much they share.
+
+    `ignore` is what was handed out. `against` is a gallery of earlier submissions, to which `keep` adds these.
+    With a model of another kind than code, each file is one item, and near-duplicates come first.
+    """
+    if top is not None and top < 1:
+        raise NearkinError(f"top is the number of pairs to give, so it must be 1 or more; got {top}.")
+    if keep and against is None:
+        raise NearkinError("--keep adds the submissions to a gallery. Name it with --against.")
+    if against is not None and not keep and not is_gallery(against):
+        raise NearkinError(f"There is no gallery at {against}. To begin one with these submissions, add --keep.")
+    if report is not None and Path(report).suffix.lower() == ".csv":
+        report, csv = None, report
+    templates = [Path(each) for each in ([ignore] if isinstance(ignore, str | os.PathLike) else ignore or [])]
+    passed_over = {Path(each).resolve() for each in (*templates, against, report, csv) if each is not None}
+    if model is None and (against is None or not is_gallery(against)):
+        model = "code"
+    with nullcontext() if against is None else Gallery(against, model) as gallery:
+        used = gallery.model if gallery else load(model or "code")
+        if isinstance(used.kind, Code):
+            found, add = _copies(Path(folder), depth, passed_over, templates, gallery, top)
+            picture_of = None
+        elif templates or depth:
+            raise NearkinError("--ignore and --depth are for code and prose. With this model each file is one item.")
+        else:
+            found, add, picture_of = _duplicates(used, Path(folder), passed_over, gallery, top)
+        if report is not None:
+            write_page(Path(report), found, picture_of)
+        if csv is not None:
+            write_table(Path(csv), found)
+        if keep and gallery:
+            add(gallery)
+    return found
+
+
+def _copies(
+    folder: Path,
+    depth: int | None,
+    passed_over: set[Path],
+    templates: list[Path],
+    gallery: Gallery | None,
+    top: int | None,
+) -> tuple[Pairs, Callable[[Gallery], object]]:
+    from nearkin.overlap.copying import compare
+
+    ignored = read_templates(templates)
+    present, skipped = read_submissions(folder, depth, passed_over)
+    tell_skipped(skipped)
+    if len(present) < (1 if gallery else 2):
+        advice = "If the submissions lie further down, give --depth." if present else "For photos, give --model photo."
+        raise NearkinError(f"{folder} holds {counted(len(present), 'submission')} with code or prose. {advice}")
+    others = earlier.fetch(gallery, present) if gallery else []
+    return compare(present, others, ignored, skipped, top), lambda gallery: earlier.keep(gallery, present)
+
+
+def _duplicates(
+    model: Model, folder: Path, passed_over: set[Path], gallery: Gallery | None, top: int | None
+) -> tuple[Pairs, Callable[[Gallery], object], Callable[[str, bool], Any] | None]:
+    embedded = model.embed_dataset(duplicates.read_items(folder, passed_over))
+    items = dict(zip(embedded.dataset.labels, embedded.dataset.items, strict=True))
+
+    def picture_of(name: str, is_earlier: bool) -> Any:
+        return gallery.thumbnail(name) if gallery and is_earlier else items[name]
+
+    found = duplicates.compare(model, embedded, gallery, top)
+    return (
+        found,
+        lambda gallery: gallery.enroll_from(embedded.dataset),
+        picture_of if isinstance(model.kind, ImageKind) else None,
+    )
