@@ -66,7 +66,8 @@ def ours(files, pairs):
 
 def theirs(files, pairs):
     """At its defaults. Of its two shares, the mean serves it best here."""
-    prints = {file: copydetect.CodeFingerprint(str(file), 25, 1, encoding="latin-1") for file in files}
+    is_code = files[0].suffix != ".txt"  # its filter would leave nothing of prose
+    prints = {file: copydetect.CodeFingerprint(str(file), 25, 1, filter=is_code, encoding="latin-1") for file in files}
     return [np.mean(copydetect.compare_files(prints[a], prints[b])[1]) for a, b, _ in pairs]
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from programs import program, write
 from toy import rescanned
 
 import nearkin
@@ -51,3 +52,10 @@ def test_the_libraries(capsys):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\(([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_pairs(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    write(tmp_path / "submissions", {"a.py": program(1), "b.py": program(1, disguised=True), "c.py": program(2)})
+    run("docs/pairs.md")
+    assert capsys.readouterr().out.split()[:3] == ["a.py", "2", "b.py"]

@@ -47,11 +47,14 @@ def _partners(arrays: Any, a_start: int, a_end: int, b_start: int, b_end: int) -
         if goes_on and all_grams[latest + 1] == grams[i]:
             found[i] = latest = latest + 1
             continue
+        if low == high:
+            continue
+        best = _PROSE_SUPPORT if prose[i] else _SUPPORT
         if high - low > _MOST_TRIED:  # of a gram that repeats often, those that follow the last match
             low = min(low + _first_from(all_order[low:high], latest), high - _MOST_TRIED)
             high = low + _MOST_TRIED
-        best = _PROSE_SUPPORT if prose[i] else _SUPPORT
-        for j in all_order[low:high]:
+        for place in range(low, high):
+            j = all_order[place]
             support = _support(ranges, places, all_order, all_places, i, j)
             if support > best:
                 best, found[i] = support, j
@@ -67,7 +70,7 @@ def _partners(arrays: Any, a_start: int, a_end: int, b_start: int, b_end: int) -
     return found
 
 
-@njit(nogil=True)
+@njit(inline="always")
 def _ranges(grams: Array, order: Array, a_start: int, a_end: int, b_start: int, b_end: int) -> Array:
     """For each token of a, the stretch of `order` that has the tokens of b with its gram, as they come in the text."""
     ranges, low, high = np.empty((a_end - a_start, 2), np.int64), b_start, b_start
@@ -83,7 +86,7 @@ def _ranges(grams: Array, order: Array, a_start: int, a_end: int, b_start: int, 
     return ranges
 
 
-@njit(nogil=True)
+@njit(inline="always")
 def _support(ranges: Array, places: Array, order: Array, all_places: Array, i: int, j: int) -> float:
     """The share of the grams around token i that are also found around token j."""
     around = agreeing = 0
@@ -99,7 +102,7 @@ def _support(ranges: Array, places: Array, order: Array, all_places: Array, i: i
     return agreeing / around
 
 
-@njit(nogil=True)
+@njit(inline="always")
 def _first_from(values: Array, least: int) -> int:
     """`np.searchsorted`, which takes numba a second to compile."""
     low, high = 0, len(values)

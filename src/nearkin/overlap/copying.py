@@ -17,7 +17,7 @@ from nearkin.overlap.submissions import Source, Submission
 
 log = logging.getLogger(__name__)
 
-_OF_THE_SMALLER = 0.75
+_OF_THE_SMALLER = 0.85
 _LEAST_WEIGHT = 15
 _SHORT_PROGRAM, _MOST_BY_TERMS = 250, 0.9
 _LITTLE_OWN, _FEW_LINES = 15, 8

@@ -8,13 +8,13 @@ from nearkin.kinds.tokens import Role, Tokens, spelling
 from nearkin.neighbors import Array
 from nearkin.overlap.submissions import Source, Submission
 
-GRAM = 5
+GRAM = 7
 """How many tokens of code must be alike to match at all. In prose one word will do."""
 
 _PART_GAP = 64
 _PHRASE, _PROSE_PHRASE = 8, 4
 _COMMON_FROM, _COMMON_AT = 0.5, 0.9
-_UNUSED = 0.1
+_UNUSED, _LEAST_USED = 0.05, 0.1
 _MEMBERS = [spelling(each) for each in (".", "->", "::")]
 _ENTRIES = {spelling(each) for each in ("main", "Main", "run", "__init__")}
 
@@ -53,7 +53,8 @@ class Corpus:
         self.own = np.clip((_COMMON_AT - shares) / (_COMMON_AT - _COMMON_FROM), 0, 1) ** 2 * (1 - given)
         """1 for a token of a submission's own, down to 0 for what nearly everybody has or was handed."""
         use = np.concatenate([*map(_use, submissions)])
-        self.weights = self.own * use
+        self.weights = self.own * use * (1.05 - self._shares(self.grams))
+        """Less again for idioms, which many have in other surroundings, and for what nothing calls."""
         terms = np.concatenate([*map(_terms, submissions)])
         self.vocabulary = self.sets(terms, use * (1 - given) * (1.05 - self._shares(terms) ** 2))
 
@@ -135,4 +136,4 @@ def _use(submission: Submission) -> Array:
             used[span] = True
             mentioned.update(names[span].tolist())
     # Where nearly nothing is called, it is a library, and its callers lie elsewhere.
-    return np.where(used | (used.mean() < _UNUSED), np.float32(1), np.float32(_UNUSED))
+    return np.where(used | (used.mean() < _LEAST_USED), np.float32(1), np.float32(_UNUSED))

@@ -43,7 +43,7 @@ def distinct_pairs(pairs: Array) -> Array:
 
 
 def _vectors(corpus: Corpus) -> csr_array:
-    # Two grams in a row: ten tokens of code, or two words.
+    # Two grams in a row: a line or two of code, or two words.
     following = np.where(corpus.prose, np.roll(corpus.grams, -1), np.roll(corpus.grams, -GRAM))
     hashes, weights, starts = corpus.sets(corpus.grams * np.uint32(0x9E3779B1) + following, corpus.weights)
     owners = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
