@@ -61,33 +61,43 @@ def orl(_, options):
         row(f"ORL equal error rate, {'with' if model.kind.detector else 'no'} detector", *facts)
 
 
+def crowded_gate(path, model, data):
+    """A gallery of travellers, who are mixtures of LFW's vectors."""
+    real = np.load(data / "lfw-vectors/vectors.npy").astype(np.float32)
+    mixtures = np.random.default_rng(0).normal(size=(TRAVELLERS, 500)) / np.sqrt(500)
+    crowd = unit(real.mean(axis=0) + mixtures @ (real - real.mean(axis=0))[::26][:500])
+    gallery = nearkin.Gallery(path, model.calibrate(data / "lfw/people"))
+    gallery._write(
+        model, Batch([Template(f"t{n}", b"", each.tobytes()) for n, each in enumerate(crowd)], [], set()), "add"
+    )
+    return gallery
+
+
 def gate(model, options):
-    """The other travellers are mixtures of LFW's vectors. The selfie has a camera's grain, and so its size."""
+    """The selfie has a camera's grain, and so its size."""
     rng, (first, second, *_) = np.random.default_rng(0), sorted(options.data.glob("lfw/people/Abel_Pacheco/*"))
-    real = np.load(options.data / "lfw-vectors/vectors.npy").astype(np.float32)
-    gaps = real - real.mean(axis=0)
-    crowd = unit(real.mean(axis=0) + rng.normal(size=(TRAVELLERS, 500)) @ gaps[::26][:500] / np.sqrt(500))
     with tempfile.TemporaryDirectory() as folder:
         large = np.asarray(Image.open(second).crop((31, 0, 219, 250)).resize((3000, 4000))) + rng.normal(
             0, 4, (4000, 3000, 1)
         )
         Image.fromarray(large.clip(0, 255).astype(np.uint8)).save(selfie := Path(folder, "selfie.jpg"), quality=92)
-        with nearkin.Gallery(Path(folder, "gate"), model.calibrate(options.data / "lfw/people")) as gallery:
-            rows = [Template(f"t{n}", b"", vector.tobytes()) for n, vector in enumerate(crowd)]
-            gallery._write(model, Batch(rows, [], set()), "add")
+        with crowded_gate(Path(folder, "gate"), model, options.data) as gallery:
             gallery.enroll("abel", first)
             assert gallery.identify(selfie).candidates[0].identity == "abel"
             command = [sys.executable, "-m", "nearkin", "identify", gallery.path, selfie]
             warm, cold = race(lambda: gallery.identify(selfie), lambda: subprocess.run(command, capture_output=True))
-            after = []
+            after, gone = [], []
             for number in range(5):
                 gallery.enroll(f"late{number}", first)
                 after.append(seconds(lambda: gallery.identify(selfie)))
+                gallery.forget(f"t{number}")
+                gone.append(seconds(lambda: gallery.identify(selfie)))
         size = f"{selfie.stat().st_size / 1e6:.1f} MB"
     row(
         f"identify, {size}",
         f"{1000 * warm:.0f} ms",
         f"after an enrolment {1000 * np.median(after):.0f} ms",
+        f"after a forget {1000 * np.median(gone):.0f} ms",
         f"cold {cold:.2f} s",
     )
 

@@ -40,14 +40,10 @@ def test_a_copied_function_is_found_at_its_lines(tmp_path):
     first, second, *_ = found = nearkin.pairs(tmp_path)
     assert (len(found), first.a, first.b) == (36, "copier.py", "s003.py")
     passage = max(first.passages, key=lambda each: len(each.b.text))
-    assert (passage.b.file, passage.b.first_line, passage.b.last_line >= 26) == (
-        "s003.py",
-        21,
-        True,
-    )  # all have line 20
+    assert (passage.b.file, passage.b.first_line, passage.b.last_line >= 27) == ("s003.py", 20, True)
     lines = (tmp_path / "copier.py").read_text().splitlines()
     assert passage.a.text == "\n".join(lines[passage.a.first_line - 1 : passage.a.last_line])
-    assert passage.a.text[slice(*passage.a.marks[0])].startswith("größe_v")
+    assert passage.a.text[slice(*passage.a.marks[0])].startswith("def größe_fn2")
     assert pickle.loads(pickle.dumps(second)) == second
     assert nearkin.pairs(tmp_path, top=2) == found[:2]
 

@@ -17,6 +17,10 @@ class NotEnrolledError(NearkinError):
     """The gallery does not have this identity."""
 
 
+class StoreError(NearkinError):
+    """A gallery's database cannot be read or written, through no fault of the request."""
+
+
 class CollapseError(NearkinError):
     """Training gave every item the same vector."""
 

@@ -26,7 +26,7 @@ from nearkin.cli.options import (
     given,
     key_values,
 )
-from nearkin.cli.output import doubles_advice, listing, show, show_decision
+from nearkin.cli.output import doubles_advice, listing, say, show, show_decision
 
 app = typer.Typer()
 
@@ -202,6 +202,25 @@ def rebuild(
     with nearkin.Gallery(path) as gallery:
         made = gallery.rebuild(model, data and dataset(data, depth, label, item, cells=True))
     show({"templates": made}, [f"Rebuilt {counted(made, 'template')}."], as_json)
+
+
+@app.command()
+def serve(
+    path: GalleryPath,
+    host: Annotated[str, Option(help="0.0.0.0 lets other machines in.")] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65_535, help="0 takes any that is free.")] = 8000,
+    model: Annotated[Path | None, Option("--model", metavar="MODEL", help="Needed only to create the gallery.")] = None,
+    cert: Annotated[Path | None, Option(metavar="FILE", help="A certificate for TLS, as PEM.")] = None,
+    key: Annotated[Path | None, Option(metavar="FILE", help="Its private key.")] = None,
+) -> None:
+    """Run the HTTP service and its web page. The keys are NEARKIN_API_KEY and NEARKIN_GATE_KEY."""
+    from nearkin import server
+
+    def started(url: str, made_up: str | None) -> None:
+        say(f"Serving {path} at {url}" + (f"\nThe key for this run: {made_up}" if made_up else ""))
+
+    with nearkin.Gallery(path, model) as gallery:
+        server.serve(gallery, host, port, cert, key, started)
 
 
 def _probes(gallery: "nearkin.Gallery", items: list[str], text: bool) -> tuple[Any, list[str]]:

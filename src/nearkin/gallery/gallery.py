@@ -153,10 +153,11 @@ class Gallery:
         with self._handle.reading():
             return self._enrolled(identity)[0].thumbnail
 
-    def list(self, identity: str | None = None) -> builtins.list[Entry]:
-        """Every enrolled identity in order, or just this one."""
+    def list(self, identity: str | None = None, *, after: str = "", limit: int | None = None) -> builtins.list[Entry]:
+        """Every enrolled identity in order, or just this one. `after` and `limit` give one page."""
         with self._handle.reading():
-            templates = self._store.listing(None if identity is None else {self._enrolled(identity)[0].identity})
+            page = {*self._store.identities(after, limit)} if after or limit is not None else None
+            templates = self._store.listing(page if identity is None else {self._enrolled(identity)[0].identity})
         groups = ((name, [*own]) for name, own in groupby(templates, lambda template: template.identity))
         return [
             Entry(
@@ -238,6 +239,16 @@ class Gallery:
             "model": binding.model.info(),
         }
 
+    def default_rates(self) -> tuple[float | None, float | None]:
+        """The far of `verify` and the fpir of `identify`, where none is named."""
+        binding, selection = self._handle.select()
+        calibration = binding.model.calibration
+        return calibration.far if calibration else None, default_fpir(binding, len(Roster(selection)))
+
+    def warm_up(self) -> None:
+        """Load the index now, so that the first search does not wait for it."""
+        self.nearest(np.ones((1, self.model.dim), np.float32), 1)
+
     def close(self) -> None:
         self._handle.close()
 
@@ -275,5 +286,5 @@ class Gallery:
     def _enrolled(self, identity: str) -> builtins.list[Template]:
         templates = self._store.templates({identity_name(identity)})
         if not templates:
-            raise NotEnrolledError(f"{identity!r} is not enrolled in {self.path}. `nearkin list` shows who is.")
+            raise NotEnrolledError(f"{identity!r} is not enrolled. `nearkin list` shows who is.")
         return templates

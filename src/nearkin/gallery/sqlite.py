@@ -12,7 +12,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from nearkin.errors import NearkinError, file_errors
+from nearkin.errors import NearkinError, StoreError, file_errors
 from nearkin.files import replacing, sync_folder
 from nearkin.gallery.schema import FIELDS, FORMAT, NEW_MARK, drop_emptied, tag, upgrade
 from nearkin.gallery.store import Listed, Revision, Row, Template
@@ -231,7 +231,7 @@ class SqliteStore:
         try:
             yield
         except sqlite3.Error as error:
-            raise NearkinError(f"The gallery {self._folder} cannot be used: {error}. Nothing was changed.") from error
+            raise StoreError(f"The gallery {self._folder} cannot be used: {error}. Nothing was changed.") from error
 
 
 def _connect(file: Path | str) -> sqlite3.Connection:

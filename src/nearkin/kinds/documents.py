@@ -65,6 +65,8 @@ def listed(items: Any) -> Any:
 
 def document_of(item: Any) -> Document:
     """A `str` is the text itself, and a `Path` is a file."""
+    if isinstance(item, Document):
+        return item
     if isinstance(item, str):
         return Document(_clean(item), None)
     if not isinstance(item, os.PathLike):

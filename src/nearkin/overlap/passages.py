@@ -10,23 +10,31 @@ from nearkin.overlap.submissions import Submission
 
 _FEWEST_TOKENS, _FEWEST_WORDS = 10, 5
 _LEAST_OWN = 0.2
+_LONGEST_IDIOM = 40
 _CONTEXT = 160
 
 
 def passages(corpus: Corpus, a: int, b: int) -> list[Passage]:
-    """In the order of a. What is common or handed out is in none."""
+    """In the order of a. Longer stretches that are common or handed out are in none."""
     start, theirs = corpus.starts[a], partners(corpus, a, b)
-    ours = np.flatnonzero((theirs >= 0) & (corpus.own[start : corpus.starts[a + 1]] >= _LEAST_OWN))
+    own = corpus.own[start : corpus.starts[a + 1]] >= _LEAST_OWN
+    ours = np.flatnonzero((theirs >= 0) & _with_short_gaps(own))
     theirs, sides = theirs[ours], (corpus.submissions[a], corpus.submissions[b])
     apart = (np.diff(ours) > WINDOW) | (np.abs(np.diff(theirs)) > 2 * WINDOW)
     for side, tokens in zip(sides, (ours, theirs), strict=True):
         apart |= np.diff(np.searchsorted(side.starts, tokens, "right")) != 0
     runs = zip(*(np.split(tokens, np.flatnonzero(apart) + 1) for tokens in (ours, theirs)), strict=True)
     return [
-        Passage(_excerpt(sides[0], own), _excerpt(sides[1], np.unique(others)))
-        for own, others in runs
-        if len(own) and len(own) >= (_FEWEST_WORDS if corpus.prose[start + own[0]] else _FEWEST_TOKENS)
+        Passage(_excerpt(sides[0], run), _excerpt(sides[1], np.unique(others)))
+        for run, others in runs
+        if len(run) and own[run].sum() >= (_FEWEST_WORDS if corpus.prose[start + run[0]] else _FEWEST_TOKENS)
     ]
+
+
+def _with_short_gaps(own: Array) -> Array:
+    """An idiom in the midst of a copy is part of that copy."""
+    stretches = np.cumsum(own)
+    return own | (np.bincount(stretches)[stretches] <= _LONGEST_IDIOM)
 
 
 def _excerpt(submission: Submission, tokens: Array) -> Excerpt:

@@ -1,0 +1,46 @@
+"""Answers that differ from the Python results, which serve as they are elsewhere."""
+
+import base64
+from dataclasses import dataclass
+from typing import Any, Self
+
+from nearkin import gallery
+
+
+@dataclass(frozen=True)
+class Neighbors:
+    """The nearest templates, closest first. Each field has one list for each item."""
+
+    identities: list[list[str]]
+    distances: list[list[float]]
+    names: list[list[str | None]]
+    metadata: list[list[dict[str, Any]]]
+    thumbnails: list[list[str | None]]
+    """Data URLs, in a gallery of photos."""
+
+    @classmethod
+    def of(cls, found: gallery.Neighbors) -> Self:
+        fields = {name: values.tolist() for name, values in found.load().items()}
+        fields["thumbnails"] = [
+            [jpeg and f"data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}" for jpeg in own]
+            for own in fields["thumbnails"]
+        ]
+        return cls(**fields)
+
+
+@dataclass(frozen=True)
+class Page:
+    identities: list[gallery.Entry]
+    next: str | None
+    """Give this as `after` for the next page. It is null on the last."""
+
+
+@dataclass(frozen=True)
+class Erased:
+    templates: int
+
+
+@dataclass(frozen=True)
+class Problem:
+    detail: str
+    """The cause, and the fix."""

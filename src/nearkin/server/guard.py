@@ -1,0 +1,97 @@
+"""What every request passes before its body is read: the key, the size and the queue."""
+
+import hmac
+import re
+from dataclasses import dataclass, field
+
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from nearkin.errors import NearkinError
+
+LARGEST_BODY = 32 * 2**20
+LONGEST_QUEUE = 64
+
+_OPEN = re.compile(r"/|/healthz|/page/[a-z]+\.[a-z]+")
+_FOR_THE_GATE = re.compile(r"/v1/identify|/v1/identities/.+/verify")
+_TOO_LARGE = f"The body is larger than {LARGEST_BODY // 2**20} MB. Send fewer or smaller items."
+_HEADERS = {
+    "Cache-Control": "no-store",
+    "Content-Security-Policy": "default-src 'self'; img-src data: blob:; base-uri 'none'; frame-ancestors 'none'",
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+@dataclass(frozen=True)
+class Keys:
+    full: str = field(repr=False)
+    gate: str | None = field(default=None, repr=False)
+    """It can only verify and identify."""
+
+    def __post_init__(self) -> None:
+        if not all(re.fullmatch("[!-~]+", key) for key in (self.full, self.gate) if key is not None):
+            raise NearkinError("A key is made of ASCII letters, digits and signs, with no space. Choose another.")
+        if self.full == self.gate:
+            raise NearkinError("The gate's key equals the full key, so the gate could do everything. Choose another.")
+
+    def role(self, authorization: str) -> str | None:
+        scheme, _, given = authorization.partition(" ")
+        for role, key in (("full", self.full), ("gate", self.gate)):
+            if key and scheme.lower() == "bearer" and hmac.compare_digest(given.strip().encode(), key.encode()):
+                return role
+        return None
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, keys: Keys) -> None:
+        self._app, self._keys, self.queue = app, keys, 0
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+        received = 0
+
+        async def limited() -> Message:
+            nonlocal received
+            message = await receive()
+            received += len(message.get("body", b""))
+            if received > LARGEST_BODY:  # a body in chunks tells its length only by arriving
+                raise HTTPException(413, _TOO_LARGE)
+            return message
+
+        async def with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(_HEADERS)
+            await send(message)
+
+        if refusal := self._refusal(scope):
+            await refusal(scope, receive, with_headers)
+            return
+        self.queue += 1
+        try:
+            await self._app(scope, limited, with_headers)
+        finally:
+            self.queue -= 1
+
+    def _refusal(self, scope: Scope) -> JSONResponse | None:
+        headers, path = Headers(scope=scope), scope["path"].removeprefix(scope.get("root_path", ""))
+        if scope["method"] in ("GET", "HEAD") and _OPEN.fullmatch(path):
+            return None
+        scope["role"] = role = self._keys.role(headers.get("authorization", ""))
+        if role is None:
+            return _answer(401, "Send the key as `Authorization: Bearer KEY`.", {"WWW-Authenticate": "Bearer"})
+        if role == "gate" and not (scope["method"] == "POST" and _FOR_THE_GATE.fullmatch(path)):
+            return _answer(403, "The gate's key can only verify and identify.")
+        if int(headers.get("content-length", 0)) > LARGEST_BODY:
+            return _answer(413, _TOO_LARGE)
+        if self.queue >= LONGEST_QUEUE and path != "/metrics":
+            return _answer(503, "Too many requests are waiting. Try again shortly.", {"Retry-After": "1"})
+        return None
+
+
+def _answer(status: int, detail: str, headers: dict[str, str] | None = None) -> JSONResponse:
+    return JSONResponse({"detail": detail}, status, headers)

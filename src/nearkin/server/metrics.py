@@ -1,0 +1,34 @@
+"""Counts and times of the requests, for Prometheus. They are labelled by route, never by identity."""
+
+import time
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+
+class Measured:
+    def __init__(self, app: ASGIApp, registry: CollectorRegistry) -> None:
+        self._app = app
+        ProcessCollector(registry=registry)
+        self._requests = Counter("nearkin_requests", "Requests answered.", ["route", "status"], registry=registry)
+        self._seconds = Histogram("nearkin_request_seconds", "Time to answer.", ["route"], registry=registry)
+        self._under_way = Gauge("nearkin_requests_under_way", "Requests not yet answered.", registry=registry)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+        began, status = time.perf_counter(), 500
+
+        async def noting(message: Message) -> None:
+            nonlocal status
+            status = message.get("status", status)
+            await send(message)
+
+        try:
+            with self._under_way.track_inprogress():
+                await self._app(scope, receive, noting)
+        finally:
+            route = getattr(scope.get("route"), "name", "none")
+            self._requests.labels(route, status).inc()
+            self._seconds.labels(route).observe(time.perf_counter() - began)

@@ -1,0 +1,106 @@
+"""Each route is one call of the gallery."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import Executor
+from dataclasses import replace
+from typing import Annotated, Any, TypeVar
+
+from fastapi import APIRouter, HTTPException, Query, Request
+
+from nearkin.gallery import Enrolment, Entry, Gallery, Identification
+from nearkin.model import Decision
+from nearkin.server.answers import Erased, Neighbors, Page, Problem
+from nearkin.server.bodies import Compare, Enroll, Identify, Search, Verify, described
+from nearkin.server.reading import read
+
+T = TypeVar("T")
+
+_IDENTITY = "/identities/{identity:path}"
+
+
+def routes(gallery: Gallery, readers: Executor, writers: Executor) -> APIRouter:
+    """A write may wait for the disk or for an index, so it takes no reader's place."""
+    router = APIRouter(prefix="/v1", responses={"4XX": {"model": Problem}, 503: {"model": Problem}})
+
+    async def run(call: Callable[[], T], workers: Executor = readers) -> T:
+        return await asyncio.get_running_loop().run_in_executor(workers, call)
+
+    @router.post(f"{_IDENTITY}/templates", openapi_extra=described(Enroll))
+    async def enroll(identity: str, request: Request) -> Enrolment:
+        """Add one item or several to an identity, all or none."""
+        body, items = await read(request, Enroll)
+        return await run(lambda: gallery.enroll(identity, items(gallery.model.kind), **body.options()), writers)
+
+    @router.post(f"{_IDENTITY}/verify", openapi_extra=described(Verify))
+    async def verify(identity: str, request: Request) -> Decision:
+        """Is this item of this identity? A rejection is an answer like any other."""
+        body, items = await read(request, Verify)
+
+        def call() -> Decision:
+            _check_gate(request, body.threshold, body.far, lambda: gallery.default_rates()[0])
+            return gallery.verify(identity, items(gallery.model.kind), **body.options())
+
+        return await run(call)
+
+    @router.post("/identify", openapi_extra=described(Identify))
+    async def identify(request: Request) -> Identification:
+        """Whose is this item, if anybody's? The gate's key sees no candidates."""
+        body, items = await read(request, Identify)
+
+        def call() -> Identification:
+            _check_gate(request, body.threshold, body.fpir, lambda: gallery.default_rates()[1])
+            return gallery.identify(items(gallery.model.kind), **body.options())
+
+        found = await run(call)
+        return replace(found, candidates=[]) if request.scope["role"] == "gate" else found
+
+    @router.post("/search", openapi_extra=described(Search))
+    async def search(request: Request) -> Neighbors:
+        """The k nearest templates of each item."""
+        body, items = await read(request, Search)
+        return await run(lambda: Neighbors.of(gallery.search(items(gallery.model.kind), **body.options())))
+
+    @router.post("/compare", openapi_extra=described(Compare))
+    async def compare(request: Request) -> Decision:
+        """Do two items share an identity?"""
+        body, items = await read(request, Compare)
+
+        def call() -> Decision:
+            model = gallery.model
+            a, b = items(model.kind)
+            return model.compare([a], [b], **body.options())
+
+        return await run(call)
+
+    @router.get("/identities")
+    async def identities(after: str = "", limit: Annotated[int, Query(ge=1, le=1_000)] = 100) -> Page:
+        """The enrolled identities in order, a page at a time."""
+        entries = await run(lambda: gallery.list(after=after, limit=limit + 1))
+        return Page(entries[:limit], entries[limit - 1].identity if len(entries) > limit else None)
+
+    @router.get(_IDENTITY)
+    async def show(identity: str) -> Entry:
+        """One identity's templates, without their vectors."""
+        return await run(lambda: gallery.list(identity)[0])
+
+    @router.delete(_IDENTITY)
+    async def forget(identity: str) -> Erased:
+        """Erase an identity."""
+        return Erased(await run(lambda: gallery.forget(identity), writers))
+
+    @router.get("/info")
+    async def info() -> dict[str, Any]:
+        """Counts, the default rates and the model's card."""
+        return await run(gallery.info)
+
+    return router
+
+
+def _check_gate(
+    request: Request, threshold: float | None, rate: float | None, default: Callable[[], float | None]
+) -> None:
+    if request.scope["role"] == "gate" and (threshold is not None or (rate is not None and rate > (default() or 0))):
+        raise HTTPException(
+            403, "The gate's key can name only a rate that is stricter than the default, and no threshold."
+        )
