@@ -26,17 +26,29 @@ def test_names_comments_layout_and_order_change_nothing(tmp_path, suffix):
     assert [round(pair.similarity, 3) > 0.999 for pair in nearkin.pairs(tmp_path)] == [True, False, False]
 
 
-def test_docstrings_quotes_and_optional_braces_are_layout(tmp_path):
+def test_what_else_a_copier_may_change(tmp_path):
     files = {
         "a.py": "def f(x):\n    return x + 'a'",
         "b.py": 'def g(y):\r\n\t"""Adds."""\r\n\treturn y + \\\r\n "a"',
         "a.java": "class A { void f(int x) { if (x > 1) g(x); } }",
         "b.java": "public class B { private void h(final int y) { if (y > 1) { k(y); } } }",
+        "a.c": "#define SQ(x) ((x) * (x)) // square\nint f(int a) { return SQ(a); }",
+        "b.c": "#define Q(y) ((y)*(y))\nint g(int b) { return Q(b); }",
+        "a.cs": "class A { int F() { return G(x => x + 1); } }",
+        "b.cs": "class B {\n#region mine\nint H() { return K(y => y + 1); }\n#endregion\n}",
+        "a.rs": 'fn f(n: i32) { println!("it is {n}"); }',
+        "b.rs": 'fn g(count: i32) { println!("it is {count}"); }',
+        "a.R": "f <- function(x) { x + 1 } # adds",
+        "b.r": "g <- function(y) {\n y + 1\n}",
+        "a.go": "package a\n// 中文注释\nfunc f() { g(1) }".encode("gbk") + b"// \x81",
+        "b.txt": "package a\nfunc h() { k(1) }",
+        "a.html": "<p>Several <b>ordinary</b> words appear together</p>",
+        "b.md": "Sev\xaderal оrdinаry words appear together",
         "a.rb": "def f(x)\n  x + 1\nend",
         "b.rb": "# adds\ndef g(y)\n y+1\nend",
     }
     vectors = CODE.embed([write(tmp_path, files) / name for name in files])
-    assert (vectors[::2] == vectors[1::2]).all()
+    assert [name for name, a, b in zip([*files][::2], vectors[::2], vectors[1::2], strict=True) if (a != b).any()] == []
 
 
 def test_a_notebook_is_its_code_cells(tmp_path):

@@ -160,6 +160,50 @@ def test_next_years_class_meets_this_years_until_it_is_forgotten(tmp_path, monke
     assert b"uentin" not in stored_bytes(tmp_path / "g")
 
 
+def test_a_class_is_known_again_in_another_folder_and_a_copy_under_an_old_name(tmp_path):
+    nearkin.pairs(write(tmp_path / "a", honest(6)), against=tmp_path / "g", keep=True)
+    assert not any(pair.earlier for pair in nearkin.pairs(write(tmp_path / "b", honest(6)), against=tmp_path / "g"))
+    write(tmp_path / "c", honest(5, start=5))
+    for _ in range(2):
+        first = nearkin.pairs(tmp_path / "c", against=tmp_path / "g", keep=True)[0]
+        assert (first.a, first.b, first.earlier) == ("s005.py", "s005.py", True)
+
+
+def test_this_years_handout_is_common_though_earlier_years_lack_it(tmp_path):
+    nearkin.pairs(write(tmp_path / "old", honest(20)), against=tmp_path / "g", keep=True)
+    new = {name: program("handout", functions=8) + text for name, text in honest(8, start=50).items()}
+    assert nearkin.pairs(write(tmp_path / "new", new), against=tmp_path / "g")[0].similarity < 0.4
+
+
+def test_licences_data_and_reports_neither_make_nor_hide_a_copy(tmp_path):
+    files = {f"{name}/main.py": program(seed) for name, seed in zip("abcd", [1, 1, 2, 3], strict=True)}
+    files |= {f"{name}/report.md": "\n".join(essay(name, 20)) for name in "ab"}
+    for name in "cd":
+        files |= {f"{name}/LICENSE": "\n".join(essay("licence")), f"{name}/out.txt": " ".join(map(str, range(9_000)))}
+    first, second, *_ = nearkin.pairs(write(tmp_path, files))
+    assert (first.a, first.b, first.similarity > 0.99, second.similarity < 0.3) == ("a", "b", True, True)
+
+
+def test_functions_that_only_a_grader_calls_still_count(tmp_path):
+    files = {
+        f"{seed}.py": program("copied", functions=8).replace("def fn", "def task") + program(seed, functions=2)
+        for seed in "ab"
+    }
+    assert nearkin.pairs(write(tmp_path, files | honest(3)))[0].similarity > 0.6
+
+
+@pytest.mark.parametrize(
+    ("first", "count", "space"), [(0x915, 60, " "), (0xE01, 45, ""), (0x3041, 80, ""), (0x4E00, 900, "")]
+)
+def test_other_scripts(tmp_path, first, count, space):
+    def text(seed):
+        words = np.random.default_rng(seed).integers(first, first + count, (150, 4))
+        return space.join("".join(map(chr, word)) for word in words)
+
+    found = nearkin.pairs(write(tmp_path, {"a.txt": text(1) + text(2), "b.txt": text(3) + text(1), "c.txt": text(4)}))
+    assert [round(pair.similarity, 1) for pair in found] == [0.5, 0, 0]
+
+
 def test_duplicate_photos(tmp_path, cli):
     Model(Photo((24, 24), mean=230, std=50), 3 * 24 * 24).save(model := tmp_path / "model")
     for folder, writers in (("old", range(5)), ("new", [2, 8, 9, 9])):
@@ -232,5 +276,5 @@ def test_a_word_matches_where_enough_around_it_do(a, b):
             assert support(i, j) > 0.4 or (i and found[i - 1] == j - 1)
         elif b.count(a[i]) <= 12:
             assert all(support(i, j) <= 0.4 for j in range(len(b)) if b[j] == a[i])
-    one_way, other_way, itself = similarities(corpus, np.array([[0, 1], [1, 0], [0, 0]]))
+    one_way, other_way, itself = similarities(corpus, np.array([[0, 1], [1, 0], [0, 0]]))[0]
     assert 0 <= one_way == other_way <= itself == 1

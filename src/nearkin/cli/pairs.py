@@ -42,7 +42,7 @@ def pairs(
     lines += [f"A group of {len(group)}: {', '.join(group)}" for group in found.groups[:_PRINTED]]
     lines.append("Similarity is evidence for a person to judge." + (f" See {report}." if report else ""))
     show(
-        {"pairs": found, "groups": found.groups, "submissions": found.submissions, "skipped": found.skipped},
+        {"pairs": found} | {name: getattr(found, name) for name in ("groups", "submissions", "thin", "skipped")},
         lines,
         as_json,
     )

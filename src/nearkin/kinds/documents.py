@@ -36,6 +36,9 @@ _SUFFIXES = {
     "tsx": (".tsx",),
     "go": (".go",),
     "rust": (".rs",),
+    # Pygments would take these for REBOL and Objective-C.
+    "S": (".r",),
+    "Matlab": (".m",),
 }
 _LANGUAGES = {suffix: language for language, suffixes in _SUFFIXES.items() for suffix in suffixes}
 _MAGIC = re.compile(r"^[ \t]*[%!].*", re.MULTILINE)
@@ -88,8 +91,14 @@ def read_document(name: str, content: bytes) -> Document:
         with decoded(io.BytesIO(content)) as file:
             text = file.read()
     except UnicodeError as error:
-        raise ItemError(str(error)) from error
-    if suffix == ".ipynb" and text.strip():
+        if not is_program(name) or b"\0" in content:
+            raise ItemError(str(error)) from error
+        text = content.decode(errors="replace")  # only comments and strings can suffer
+    if suffix == ".txt":  # which code is handed in as, too
+        language = None
+    elif suffix == ".pl":
+        language = "Prolog" if ":-" in text else "Perl"
+    elif suffix == ".ipynb" and text.strip():
         text, language = _code_cells(text)
     return Document(_clean(text), language)
 

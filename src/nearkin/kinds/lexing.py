@@ -20,15 +20,31 @@ GRAMMARS = ("python", "java", "c", "cpp", "c_sharp", "javascript", "go", "rust",
 _OPTIONAL = {*"{};\"'`", "public", "private", "protected", "static", "final", "const", "pub"}
 _PASSED_OVER = re.compile(
     r".*comment|import_(from_)?(statement|declaration)|package_(declaration|clause)|preproc_include|using_d.*"
-    r"|use_declaration|string_(start|end)|line_continuation|hash_bang_line|\s*"
+    r"|use_declaration|string_(start|end)|line_continuation|preproc_(end)?region|hash_bang_line|\s*"
 )
-_LITERAL = re.compile(r"string_(content|fragment)|.*literal_content|(integer|float|number|preproc_arg)|.*_literal")
+_LITERAL = re.compile(r"string_(content|fragment)|.*literal_content|(integer|float|number)|.*_literal")
 _COMPOUND = re.compile(r"(.*string|composite|func|class|compound|user_defined)_literal")
-_FUNCTION = re.compile(r"(function|method|constructor|local_function)_(definition|declaration|item|statement)")
-_BLOCK = re.compile(r"(class|struct|impl|interface)_(definition|declaration|specifier|item)|arrow_function")
+_FUNCTION = re.compile(
+    r"(function|method|constructor|(local|generator)_function)_(definition|declaration|item|statement)"
+)
+_BLOCK = re.compile(
+    r"(class|struct|impl|interface|template|property|attribute|decorated)_(definition|declaration|specifier|item)"
+    r"|arrow_function|function_expression|attribute_list"
+)
 
-# A character of a script that sets no spaces, or else a word. Short words say little, and go first in rewording.
-_WORD = re.compile(r"[\u0e00-\u0e7f\u3040-\u9fff]|[\uac00-\ud7af]{2,}|\d+|[^\W\d_\u0e00-\u0e7f\u3040-\u9fff]{4,}")
+_MACRO_TOKEN = re.compile(rb'//.*|/\*.*?\*/|(?P<literal>"(\\.|[^"])*"|\d[\w.]*)|(?P<name>\w+)|(?P<sign>[^\s\\;{}])')
+_PLACEHOLDER = re.compile(rb"\{[A-Za-z_]\w*")
+
+# Scripts that set no spaces give runs of characters that overlap. Short words say little, and go first in rewording.
+_HAN, _KANA, _THAI = "\u3400-\u9fff", "\u3040-\u30ff", "\u0e00-\u0eff\u1000-\u109f\u1780-\u17d3"
+_MARKS = "\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0900-\u0963\u0966-\u0dff\xad\u200b-\u200d\u2060"
+_WORD = re.compile(
+    rf"(?=([{_HAN}]{{2}}|[{_HAN}{_KANA}]{{3}}|[{_THAI}]{{5}})).|[\uac00-\ud7af]{{2,}}"
+    rf"|(?:[^\W\d_{_HAN}{_KANA}{_THAI}]|[{_MARKS}]){{4,}}"
+)
+# Invisible marks and foreign letters of the same look are a known way past checkers.
+_PLAIN = str.maketrans("аеорсухіѕјοαν", "aeopcyxisjoav", "\xad\u200b\u200c\u200d\u2060")
+_TAG = re.compile(r"<[^<>]*>|&#?\w+;")
 _STEM = 5
 _PUNCTUATION = re.compile(r"[(){}\[\];=]")
 _GUESSED_FROM = 20_000
@@ -41,19 +57,25 @@ class _Node(IntEnum):
     FUNCTION = 11
     BLOCK = 12
     STATEMENT = 13
+    MACRO = 14
 
 
 def lex(document: Document) -> Tokens:
     text, language = document.text, document.language or _guess(document.text)
     if language == PROSE:
         return _words(text)
+    if language == "HTML" and "<script" not in text and "<link" not in text:
+        bare = _TAG.sub(lambda tag: " " * len(tag[0]), text)
+        if 4 * sum(map(str.isalpha, bare)) > len(text):  # an essay that was typed into a web page
+            return _words(bare)
     return _parsed(text, language) if language in GRAMMARS else _lexed(text, language)
 
 
 def _guess(text: str) -> str:
-    """The first grammar that takes the text whole, or else the one that has the least trouble with it."""
+    """The first grammar that takes the text whole, or else the one that has the least trouble, if it is code."""
     sample = text[:_GUESSED_FROM]
-    if 60 * len(_PUNCTUATION.findall(sample)) < len(sample) or not sample:
+    signs = len(_PUNCTUATION.findall(sample))
+    if 60 * signs <= len(sample):
         return PROSE
     troubles = {}
     for language in GRAMMARS:
@@ -61,7 +83,8 @@ def _guess(text: str) -> str:
         if not root.has_error:
             return language
         troubles[language] = _trouble(root)
-    return min(troubles, key=troubles.__getitem__)
+    best = min(troubles, key=troubles.__getitem__)
+    return best if 3 * troubles[best] < len(sample) or 20 * signs > len(sample) else PROSE
 
 
 def _trouble(root: Any) -> int:
@@ -76,17 +99,17 @@ def _trouble(root: Any) -> int:
 
 
 def _words(text: str) -> Tokens:
-    return Tokens.of([(_stem(word[0]), Role.WORD, *word.span()) for word in _WORD.finditer(text)], [], [])
+    return Tokens.of([(_stem(word[1] or word[0]), Role.WORD, *word.span()) for word in _WORD.finditer(text)], [], [])
 
 
 @lru_cache(2**16)
 def _stem(word: str) -> int:
     """The first letters, which serves any language that inflects at the end."""
-    return spelling(" " + unicodedata.normalize("NFKC", word).casefold()[:_STEM])
+    return spelling(" " + unicodedata.normalize("NFKC", word).casefold().translate(_PLAIN)[:_STEM])
 
 
 def _parsed(text: str, language: str) -> Tokens:
-    source, actions = text.encode(), _grammar(language)[1]
+    source, actions, literal = text.encode(), _grammar(language)[1], int(Role.LITERAL)
     found: list[tuple[int, int, int, int]] = []
     breaks, functions, nodes = [], [], [_parse(source, language)]
     while nodes:
@@ -97,10 +120,15 @@ def _parsed(text: str, language: str) -> Tokens:
                 functions.append(Function(node[0], node[1], len(found)))
             continue
         action = actions.get(node.kind_id, 0)
-        if action < 10 and (action or not node.child_count):
+        if action <= literal and (action or not node.child_count):
             start, end = node.byte_range
             if start < end:
-                found.append((crc32(source[start:end]), action, start, end))
+                written = source[start:end]
+                found.append(
+                    (crc32(_PLACEHOLDER.sub(b"{", written) if action == literal else written), action, start, end)
+                )
+        elif action == _Node.MACRO:
+            found += _macro(source, *node.byte_range)
         elif action != _Node.PASS_OVER:
             children = node.children
             if action == _Node.STATEMENT and len(children) == 1 and children[0].type == "string":
@@ -114,6 +142,13 @@ def _parsed(text: str, language: str) -> Tokens:
         return tokens
     characters = np.append(0, np.cumsum(np.frombuffer(source, np.uint8) >> 6 != 2))
     return replace(tokens, spans=characters[tokens.spans].astype(np.int32))
+
+
+def _macro(source: bytes, start: int, end: int) -> list[tuple[int, int, int, int]]:
+    """The grammars leave the body of a macro in one piece, names and all."""
+    roles = {"literal": Role.LITERAL, "name": Role.NAME, "sign": Role.SYNTAX}
+    found = _MACRO_TOKEN.finditer(source, start, end)
+    return [(crc32(each[0]), roles[each.lastgroup], *each.span()) for each in found if each.lastgroup]
 
 
 def _name(function: Any) -> int | None:
@@ -148,12 +183,14 @@ def _action(kind: str, is_named: bool) -> Role | _Node:
         return _Node.PASS_OVER if kind in _OPTIONAL or not kind.strip() else Role.SYNTAX
     if _PASSED_OVER.fullmatch(kind):
         return _Node.PASS_OVER
-    if kind.endswith(("identifier", "identifier_pattern", "label_name")) and not kind.startswith(
-        ("scoped", "qualified", "nested")
-    ):
+    if kind.endswith(
+        ("identifier", "identifier_pattern", "label_name", "implicit_parameter", "metavariable")
+    ) and not kind.startswith(("scoped", "qualified", "nested")):
         return Role.NAME
     if _LITERAL.fullmatch(kind) and not _COMPOUND.fullmatch(kind):
         return Role.LITERAL
+    if kind == "preproc_arg":
+        return _Node.MACRO
     if _FUNCTION.fullmatch(kind):
         return _Node.FUNCTION
     return _Node.BLOCK if _BLOCK.fullmatch(kind) else _Node.STATEMENT if kind == "expression_statement" else Role.SYNTAX

@@ -21,7 +21,7 @@ def read(folder: Path) -> dict[str, bytes]:
         if not (folder / CARD).is_file():
             problem = f"is not a model: it has no {CARD}" if folder.exists() else "does not exist"
             raise NearkinError(
-                f"{folder} {problem}. Give a folder that `nearkin train` wrote, or a preset: face, photo, text."
+                f"{folder} {problem}. Give a folder that `nearkin train` wrote, or a preset: code, face, photo, text."
             )
         return {name: (folder / name).read_bytes() for name in FILES if (folder / name).exists()}
 

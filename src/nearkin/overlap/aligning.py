@@ -27,8 +27,9 @@ def partners(corpus: Corpus, a: int, b: int) -> Array:
 
 
 def shared(corpus: Corpus, pairs: Array) -> tuple[Array, Array]:
-    """For each pair, the weight of the tokens that match, and that of the terms that both have."""
-    return _shared(_arrays(corpus), corpus.weights, corpus.starts, pairs), _common(*corpus.vocabulary, pairs)
+    """For each pair, the weight of the tokens that match in each view, and that of the terms that both have."""
+    # The lesser of the two sides, or one passage would count many times against a text that repeats it.
+    return _shared(_arrays(corpus), corpus.views, corpus.starts, pairs).min(axis=0), _common(*corpus.vocabulary, pairs)
 
 
 def _arrays(corpus: Corpus) -> tuple[Any, ...]:
@@ -114,17 +115,15 @@ def _first_from(values: Array, least: int) -> int:
 
 @njit(cache=True, nogil=True)
 def _shared(arrays: Any, weights: Array, starts: Array, pairs: Array) -> Array:
-    """The lesser of the two sides, or one passage would count many times against a text that repeats it."""
-    result = np.full(len(pairs), np.inf)
+    totals = np.zeros((2, len(pairs), weights.shape[1]))
     for row in range(len(pairs)):
         for side in range(2):
             a, b = pairs[row, side], pairs[row, 1 - side]
-            total = 0.0
             for i, j in enumerate(_partners(arrays, starts[a], starts[a + 1], starts[b], starts[b + 1])):
                 if j >= 0:
-                    total += weights[starts[a] + i]
-            result[row] = min(result[row], total)
-    return result
+                    for view in range(weights.shape[1]):
+                        totals[side, row, view] += weights[starts[a] + i, view]
+    return totals
 
 
 @njit(cache=True, nogil=True)

@@ -20,7 +20,8 @@ log = logging.getLogger(__name__)
 _OF_THE_SMALLER = 0.85
 _LEAST_WEIGHT = 15
 _SHORT_PROGRAM, _MOST_BY_TERMS = 250, 0.9
-_LITTLE_OWN, _FEW_LINES = 15, 8
+_FEW_LINES = 8
+_WORTH_OF_VIEWS = (1, 1, 0.8)
 _TIE = 0.8
 _LARGEST_FILLED = 150
 _PAIRS_AT_ONCE = 2_000
@@ -30,43 +31,45 @@ def compare(
     present: list[Submission], earlier: list[Submission], ignored: list[Source], skipped: list[Skipped], top: int | None
 ) -> Pairs:
     submissions = present + earlier
-    corpus = Corpus(submissions, ignored)
-    _say_who_is_thin(corpus, len(present))
-    pairs = propose(corpus, len(present))
-    scores = similarities(corpus, pairs)
-    groups = groups_of(pairs[scores >= _TIE], len(submissions))
+    corpus = Corpus(submissions, ignored, len(earlier))
+    pairs = propose(corpus)
+    scores, aligned = similarities(corpus, pairs)
+    # A like choice of terms alone ties no group, since it leaves nothing to look at.
+    groups = groups_of(pairs[(scores >= _TIE) & (aligned >= _TIE / 2)], len(submissions))
     if len(more := _missing_within(groups, pairs, len(present))):
-        pairs, scores = np.concatenate([pairs, more]), np.append(scores, similarities(corpus, more))
+        pairs, scores = np.concatenate([pairs, more]), np.append(scores, similarities(corpus, more)[0])
     order = np.lexsort((*pairs.T[::-1], -scores))[:top]
     ranked = (
         Pair(submissions[a].name, submissions[b].name, score, b >= len(present), partial(passages, corpus, a, b))
         for (a, b), score in zip(pairs[order].tolist(), scores[order].tolist(), strict=True)
     )
-    return Pairs(ranked, [each.name for each in submissions], len(present), groups, skipped, scores)
+    return Pairs(ranked, [each.name for each in submissions], len(present), groups, skipped, scores, _thin(corpus))
 
 
-def similarities(corpus: Corpus, pairs: Array) -> Array:
-    """The share of the two that matches, measured mostly against the smaller, since padding is easy.
+def similarities(corpus: Corpus, pairs: Array) -> tuple[Array, Array]:
+    """The scores, and what they would be by alignment alone.
+
+    That is the share of the two that matches, measured mostly against the smaller, since padding is easy.
 
     Short programs have the shape that their task gives them, and a copier can change all the rest of it. There it
     is the choice of terms that tells: keywords, operators, literals and library calls.
     """
 
     def share(weight: Array, totals: Array, least: float) -> Array:
-        smaller, larger = np.sort(totals[pairs], axis=1).T
+        smaller, larger = np.sort(totals[pairs], axis=1).swapaxes(0, 1)
         return weight / np.maximum(smaller**_OF_THE_SMALLER * larger ** (1 - _OF_THE_SMALLER), least)
 
     if not len(pairs):
-        return np.empty(0)
+        return np.empty(0), np.empty(0)
     with ThreadPoolExecutor(cores()) as pool:
         parts = pool.map(lambda rows: shared(corpus, pairs[rows]), slices(len(pairs), _PAIRS_AT_ONCE))
         aligned, terms = map(np.concatenate, zip(*parts, strict=True))
-    aligned = share(aligned, corpus.totals(corpus.weights), _LEAST_WEIGHT)
+    aligned = (share(aligned, corpus.totals(corpus.views), _LEAST_WEIGHT) * _WORTH_OF_VIEWS).max(axis=1)
     terms = share(terms, corpus.vocabulary.totals, 0.5) ** 2
     sizes = np.diff(corpus.starts)
     is_program = 2 * corpus.totals(corpus.prose) < sizes
     by_terms = (is_program * _MOST_BY_TERMS / (1 + (sizes / _SHORT_PROGRAM) ** 6))[pairs].min(axis=1)
-    return np.minimum(by_terms * terms + (1 - by_terms) * aligned, 1).round(6)
+    return np.minimum(by_terms * terms + (1 - by_terms) * aligned, 1).round(6), aligned
 
 
 def _missing_within(groups: list[Array], pairs: Array, present: int) -> Array:
@@ -78,12 +81,10 @@ def _missing_within(groups: list[Array], pairs: Array, present: int) -> Array:
     return within[~np.isin(within @ [2**32, 1], pairs @ [2**32, 1]) & (within[:, 0] < present)]
 
 
-def _say_who_is_thin(corpus: Corpus, present: int) -> None:
-    own = corpus.totals(corpus.own)
+def _thin(corpus: Corpus) -> list[str]:
+    present, weights = corpus.submissions[: corpus.present], corpus.totals(corpus.weights)
     thin = [
-        each.name
-        for each, tokens in zip(corpus.submissions[:present], own, strict=False)
-        if tokens < _LITTLE_OWN or _is_a_few_lines(each)
+        each.name for each, own in zip(present, weights, strict=False) if own < _LEAST_WEIGHT or _is_a_few_lines(each)
     ]
     if thin:
         log.warning(
@@ -91,6 +92,7 @@ def _say_who_is_thin(corpus: Corpus, present: int) -> None:
             counted(len(thin), "submission"),
             ", ".join(thin[:20] + ["…"] * (len(thin) > 20)),
         )
+    return thin
 
 
 def _is_a_few_lines(submission: Submission) -> bool:

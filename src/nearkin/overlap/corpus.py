@@ -34,8 +34,9 @@ class Sets(NamedTuple):
 class Corpus:
     """Arrays have one entry for each token, and `starts` says where each submission begins."""
 
-    def __init__(self, submissions: list[Submission], ignored: list[Source]) -> None:
-        self.submissions = submissions
+    def __init__(self, submissions: list[Submission], ignored: list[Source], earlier: int = 0) -> None:
+        """The last `earlier` submissions are of other classes."""
+        self.submissions, self.present = submissions, len(submissions) - earlier
         self.starts = np.cumsum([0, *(each.starts[-1] for each in submissions)])
         self._owners = np.repeat(np.arange(len(submissions), dtype=np.int32), np.diff(self.starts))
         every = [source.tokens for each in submissions for source in each.sources]
@@ -53,8 +54,10 @@ class Corpus:
         self.own = np.clip((_COMMON_AT - shares) / (_COMMON_AT - _COMMON_FROM), 0, 1) ** 2 * (1 - given)
         """1 for a token of a submission's own, down to 0 for what nearly everybody has or was handed."""
         use = np.concatenate([*map(_use, submissions)])
-        self.weights = self.own * use * (1.05 - self._shares(self.grams))
-        """Less again for idioms, which many have in other surroundings, and for what nothing calls."""
+        self.weights = self.own * (1.05 - self._shares(self.grams))
+        """Less again for idioms, which many have in other surroundings."""
+        self.views = np.column_stack([self.weights * use, self.weights * use * ~self.prose, self.weights])
+        """The weights with little for what nothing calls; the same for code alone; and as they are."""
         terms = np.concatenate([*map(_terms, submissions)])
         self.vocabulary = self.sets(terms, use * (1 - given) * (1.05 - self._shares(terms) ** 2))
 
@@ -75,14 +78,23 @@ class Corpus:
         return self._owners.astype(np.int64) << 32 | hashes
 
     def _shares(self, hashes: Array) -> Array:
-        """For each token, the share of the submissions that have its hash. Two are never everybody."""
+        """For each token, the share of the submissions that have its hash. Two are never everybody.
+
+        It is the greater of the shares in this class and in the earlier ones, since each has its own handouts.
+        """
         order = (hashes.astype(np.int64) << 31 | self._owners).argsort()
-        new_hash = np.diff(hashes[order].astype(np.int64), prepend=-1) != 0
-        new_holder = new_hash | (np.diff(self._owners[order], prepend=np.int32(-1)) != 0)
-        holders = np.add.reduceat(new_holder, np.flatnonzero(new_hash), dtype=np.int32)
+        owners, new_hash = self._owners[order], np.diff(hashes[order].astype(np.int64), prepend=-1) != 0
+        new_holder = new_hash | (np.diff(owners, prepend=np.int32(-1)) != 0)
+        firsts, most = np.flatnonzero(new_hash), np.float32(0)
+        for among, count in (
+            (owners < self.present, self.present),
+            (owners >= self.present, len(self.submissions) - self.present),
+        ):
+            holders = np.add.reduceat(new_holder & among, firsts, dtype=np.float32)
+            most = np.maximum(most, (holders - 2) / max(count - 2, 3))
         shares = np.empty(len(hashes), np.float32)
-        shares[order] = holders[np.cumsum(new_hash) - 1]
-        return np.maximum(shares - 2, 0) / np.float32(max(len(self.submissions) - 2, 3))
+        shares[order] = np.repeat(most, np.diff(firsts, append=len(order)))
+        return shares
 
     def _most_over_phrase(self, values: Array) -> Array:
         """From a value for the phrase that begins at each token, the most of any phrase that holds each token."""

@@ -28,7 +28,9 @@ _EARLIER_EACH = 5
 
 def read_items(data: Path, passed_over: Collection[Path]) -> Dataset:
     """Each file below a folder, named by its path; or each row of a table."""
-    if data.is_file() and data.suffix.lower() != ".zip":
+    if data.suffix.lower() == ".zip":
+        raise NearkinError(f"Zips are read only for code and prose. Unpack {data}.")
+    if data.is_file():
         rows = from_rows(read_rows(data), data.parent, None, None, labelled=False)
         return Dataset.of(rows.items, [name_of((rows.describe(row),)) for row in range(len(rows))])
     check_folder(data, None)

@@ -32,31 +32,41 @@ class _Piece(NamedTuple):
     metadata: dict[str, Any]
 
 
-def fetch(gallery: Gallery, present: list[Submission]) -> list[Submission]:
-    """Those whose passages are near one of these, and some others that show what is common. Of a small gallery, all."""
+def fetch(gallery: Gallery, present: list[Submission]) -> tuple[list[Submission], list[Submission]]:
+    """Earlier submissions to compare with, and those of the present ones that the gallery does not have yet.
+
+    The first are those whose passages are near, and some others that show what is common. Of a small gallery, all.
+    """
     names = gallery.identities()
     if len(names) > _ALL_UP_TO:
         background = np.random.default_rng(0).choice(len(names), _BACKGROUND, replace=False)
         names = sorted({*_near(gallery, present), *(names[each] for each in background)})
     found = [submission for name in names if (submission := _load(gallery, name))]
-    # A folder that was kept before would otherwise be found to have copied itself.
-    own = {each.signature for each in present}
-    return [each for each in found if each.signature not in own]
+    # One that is there already, name and all, is a copy. If most are, it is the same class again.
+    kept = {each.signature: each for each in found}
+    again = [kept[each.signature] for each in present if each.signature in kept]
+    if 2 * len(again) <= len(present):
+        return found, present
+    log.info("%s of these were kept before, and are not compared with themselves.", f"{len(again):,}")
+    themselves = set(again)
+    return [each for each in found if each not in themselves], [each for each in present if each.signature not in kept]
 
 
-def keep(gallery: Gallery, present: list[Submission]) -> None:
-    """All or none. A name that another submission has there gets a number, so that nothing is replaced."""
-    kind, taken, identities, pieces = _kind(gallery), {*gallery.identities()}, [], []
-    own_names = {each.name for each in present}
-    for submission in present:
-        for name in (f"{submission.name} ({number})" if number > 1 else submission.name for number in count(1)):
-            if name in taken and (kept := _load(gallery, name)) and kept.signature == submission.signature:
-                break
-            if name not in taken and (name == submission.name or name not in own_names):
-                own = _pieces(kind, submission)
-                identities += [name] * len(own)
-                pieces += own
-                break
+def keep(gallery: Gallery, new: list[Submission]) -> None:
+    """All or none. A name that is taken gets a number, so that nothing is replaced."""
+    kind, own_names, identities, pieces = _kind(gallery), {each.name for each in new}, [], []
+    taken = {*gallery.identities()}
+    for submission in new:
+        numbered = (f"{submission.name} ({number})" for number in count(2))
+        is_free = submission.name not in taken
+        name = (
+            submission.name
+            if is_free
+            else next(each for each in numbered if each not in taken and each not in own_names)
+        )
+        own = _pieces(kind, submission)
+        identities += [name] * len(own)
+        pieces += own
     if pieces:
         gallery.enroll_many(identities, [each.tokens for each in pieces], metadata=[each.metadata for each in pieces])
     renamed = sorted({*identities} - own_names)

@@ -17,13 +17,13 @@ def each_of(count: int) -> int:
     return min(count - 1, max(_FEWEST_EACH, 2 * _ALL_PAIRS_UP_TO // max(count, 1)))
 
 
-def propose(corpus: Corpus, present: int) -> Array:
-    """Pairs (a, b) with a < b, where a is among the first `present` submissions.
+def propose(corpus: Corpus) -> Array:
+    """Pairs (a, b) with a < b, where a is of the present class.
 
     Each submission is a sparse vector of its short passages, and the nearest are those that share the most rare
     ones. A sum, unlike a share, does not lose one copied paragraph in a long essay.
     """
-    count = len(corpus.submissions)
+    count, present = len(corpus.submissions), corpus.present
     if (each := each_of(count)) == count - 1 or present * count <= _ALL_PAIRS_UP_TO:
         return np.column_stack(np.triu_indices(present, 1, count))
     vectors = _vectors(corpus)

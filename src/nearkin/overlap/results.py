@@ -71,12 +71,15 @@ class Pairs(list[Pair]):
         groups: list[Array],
         skipped: list[Skipped],
         scores: Array,
+        thin: Iterable[str] = (),
     ) -> None:
         """`names` has the `present` submissions, then the earlier ones. A group numbers its members among those."""
         super().__init__(pairs)
         self.submissions, self.skipped = names[:present], skipped
         self.groups = [[names[each] + _EARLIER * (each >= present) for each in group.tolist()] for group in groups]
         """Of three or more that are tied together by very similar pairs, the largest first."""
+        self.thin = [*thin]
+        """Submissions with so little of their own that their scores say little."""
         self.scores = scores
         """Of all pairs that were compared, also beyond `top`."""
 

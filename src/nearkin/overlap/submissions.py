@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import mimetypes
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable
@@ -25,9 +26,11 @@ from nearkin.overlap.walking import File, walk
 log = logging.getLogger(__name__)
 
 FEWEST_TOKENS = 12
+_MOST_REPEATS = 100
 
 _DATA = {".csv", ".tsv", ".json", ".jsonl", ".xml", ".yaml", ".yml", ".toml", ".lock", ".log", ".ini", ".svg", ".map"}
 _BINARY = {".class", ".jar", ".o", ".obj", ".a", ".so", ".dll", ".exe", ".pdb", ".pyc", ".npy", ".npz", ".pkl", ".db"}
+_BOILERPLATE = re.compile(r"(licen[cs]e|copying|gradlew|mvnw)(\.(txt|md|bat|cmd))?|.*\.min\.(js|css)", re.IGNORECASE)
 _UNREAD = {".doc", ".odt", ".rtf", ".pages", ".rar", ".7z", ".tar", ".gz", ".tgz"}
 
 
@@ -43,7 +46,7 @@ class Submission:
     name: str
     sources: list[Source]
     signature: str = ""
-    """A hash of where it was read and what it holds."""
+    """A hash of its files' names and texts."""
 
     @cached_property
     def starts(self) -> Array:
@@ -64,13 +67,13 @@ def read_submissions(
 ) -> tuple[list[Submission], list[Skipped]]:
     """A submission is what lies `depth` steps below the folder, or a file that lies higher."""
     check_folder(folder, depth)
-    submissions, skipped, forms, origin = [], [], Counter[str](), folder.resolve()
+    submissions, skipped, forms = [], [], Counter[str]()
     for parts, files in groupby(walk(folder, passed_over), lambda file: file.parts[: depth or 1]):
         name = name_of(parts) or str(folder)
         sources, problems = read_sources(files)
         skipped += problems
         if sum(len(source.tokens) for source in sources) >= FEWEST_TOKENS:
-            submissions.append(Submission(name, sources, _signature(origin, sources)))
+            submissions.append(Submission(name, sources, _signature(sources)))
             forms["file" if sources[0].name == name else "zip" if name.lower().endswith(".zip") else "folder"] += 1
         elif [problem.name for problem in problems] != [name]:
             skipped.append(Skipped(name, "it is too short to compare." if sources else "it holds no code or prose."))
@@ -100,6 +103,8 @@ def read_sources(files: Iterable[File]) -> tuple[list[Source], list[Skipped]]:
             if document := _document(file, name):
                 if not len(tokens := lex(document)):
                     raise ItemError("it holds no code and no words." if document.text.strip() else "it is empty.")
+                if tokens.is_prose and len(tokens) > _MOST_REPEATS * len(np.unique(tokens.spellings)):
+                    raise ItemError("it repeats a few words over and over, so it is taken for data.")
                 sources.append(Source(name, document, tokens))
         except ItemError as error:
             skipped.append(Skipped(name, str(error)))
@@ -111,8 +116,8 @@ def name_of(parts: tuple[str, ...]) -> str:
     return name if name.isprintable() else "".join(each if each.isprintable() else "_" for each in name)
 
 
-def _signature(folder: Path, sources: list[Source]) -> str:
-    return hashlib.sha256(repr((folder, [source[:2] for source in sources])).encode()).hexdigest()[:16]
+def _signature(sources: list[Source]) -> str:
+    return hashlib.sha256(repr([source[:2] for source in sources]).encode()).hexdigest()[:16]
 
 
 def _document(file: File, name: str) -> Document | None:
@@ -122,7 +127,7 @@ def _document(file: File, name: str) -> Document | None:
     if suffix in _UNREAD:
         raise ItemError("this format is not read. Use zip for archives, and docx or PDF for documents.")
     is_media = not language and (mimetypes.guess_type(name)[0] or "").startswith(("image", "audio", "video", "font"))
-    if suffix in _DATA | _BINARY or is_media or name.endswith(".min.js"):
+    if suffix in _DATA | _BINARY or is_media or _BOILERPLATE.fullmatch(PurePath(name).name):
         return None
     content = file.read()
     return None if not language and b"\0" in content else read_document(name, content)

@@ -17,7 +17,7 @@ _LISTED, _SHOWN, _SHOWN_OF_A_GROUP, _PASSAGES = 300, 60, 3, 30
 _BARS = 20
 
 
-def write_page(path: Path, pairs: Pairs, picture_of: Callable[[str, bool], Any] | None) -> None:
+def write_page(path: Path, pairs: Pairs, picture_of: Callable[[str, bool], Any] | None, *, are_texts: bool) -> None:
     """`picture_of(name, earlier)` gives an image or None, where the items are images."""
     counts, _ = np.histogram(np.clip(pairs.scores, 0, 1), _BARS, (0, 1))
     listed = _listed(pairs)
@@ -31,6 +31,7 @@ def write_page(path: Path, pairs: Pairs, picture_of: Callable[[str, bool], Any] 
         most_passages=_PASSAGES,
         bars=[(count, np.log1p(count) / np.log1p(max(counts.max(), 1))) for count in counts.tolist()],
         picture_of=picture_of,
+        are_texts=are_texts,
     )
 
 

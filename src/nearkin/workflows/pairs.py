@@ -45,7 +45,7 @@ def pairs(
         raise NearkinError("--keep adds the submissions to a gallery. Name it with --against.")
     if against is not None and not keep and not is_gallery(against):
         raise NearkinError(f"There is no gallery at {against}. To begin one with these submissions, add --keep.")
-    if report is not None and Path(report).suffix.lower() == ".csv":
+    if csv is None and report is not None and Path(report).suffix.lower() == ".csv":
         report, csv = None, report
     templates = [Path(each) for each in ([ignore] if isinstance(ignore, str | os.PathLike) else ignore or [])]
     passed_over = {Path(each).resolve() for each in (*templates, against, report, csv) if each is not None}
@@ -61,7 +61,7 @@ def pairs(
         else:
             found, add, picture_of = _duplicates(used, Path(folder), passed_over, gallery, top)
         if report is not None:
-            write_page(Path(report), found, picture_of)
+            write_page(Path(report), found, picture_of, are_texts=isinstance(used.kind, Code))
         if csv is not None:
             write_table(Path(csv), found)
         if keep and gallery:
@@ -85,8 +85,8 @@ def _copies(
     if len(present) < (1 if gallery else 2):
         advice = "If the submissions lie further down, give --depth." if present else "For photos, give --model photo."
         raise NearkinError(f"{folder} holds {counted(len(present), 'submission')} with code or prose. {advice}")
-    others = earlier.fetch(gallery, present) if gallery else []
-    return compare(present, others, ignored, skipped, top), lambda gallery: earlier.keep(gallery, present)
+    others, new = earlier.fetch(gallery, present) if gallery else ([], present)
+    return compare(present, others, ignored, skipped, top), lambda gallery: earlier.keep(gallery, new)
 
 
 def _duplicates(
