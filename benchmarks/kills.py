@@ -12,7 +12,7 @@ import numpy as np
 from common import parser, row
 
 import nearkin
-from nearkin.gallery import upkeep
+from nearkin.gallery.folder import upkeep
 from nearkin.neighbors import unit
 
 DIM, EACH, ENROLLED = 16, 60, 12

@@ -1,9 +1,12 @@
+import itertools
 import json
 import logging
+import os
 import time
 from types import SimpleNamespace
 from typing import NamedTuple
 
+import postgres
 import publishers
 import pytest
 from hypothesis import settings
@@ -26,17 +29,48 @@ def _progress_is_logged(caplog):
 @pytest.fixture
 def early_index(monkeypatch):
     """A cache from 8 templates on and an index from 40, so that small galleries take the paths of large ones."""
-    monkeypatch.setattr("nearkin.gallery.upkeep._LONGEST_TAIL", 8)
-    monkeypatch.setattr("nearkin.gallery.upkeep.is_worth_an_index", lambda count, dim: count >= 40)
-    monkeypatch.setattr("nearkin.gallery.selection._FEW_VALUES", 100)
-    monkeypatch.setattr("nearkin.gallery.sqlite._FEWEST_EMPTIED", 20)
+    monkeypatch.setattr("nearkin.gallery.folder.upkeep._LONGEST_TAIL", 8)
+    monkeypatch.setattr("nearkin.gallery.folder.upkeep.is_worth_an_index", lambda count, dim: count >= 40)
+    monkeypatch.setattr("nearkin.gallery.folder.selection._FEW_VALUES", 100)
+    monkeypatch.setattr("nearkin.gallery.folder.sqlite._FEWEST_EMPTIED", 20)
+    monkeypatch.setattr("nearkin.gallery.postgres.indexing._FEWEST", 40)
+    monkeypatch.setattr("nearkin.gallery.postgres.indexing._QUERIES", 5)
+
+
+@pytest.fixture(scope="session")
+def database():
+    if not (programs := postgres.programs()):
+        assert not os.environ.get("NEARKIN_NEEDS_POSTGRES"), postgres.MISSING
+        pytest.skip(postgres.MISSING)
+    with postgres.Server(programs) as server:
+        yield server
+
+
+@pytest.fixture(params=["folder", "postgres"])
+def places(request, tmp_path):
+    """Where to make one new gallery after another, in each kind of store."""
+    if request.param == "folder":
+        return (tmp_path / str(number) for number in itertools.count())
+    return iter(request.getfixturevalue("database").new_gallery, None)
+
+
+@pytest.fixture
+def place(places):
+    return next(places)
 
 
 @pytest.fixture
 def clock(monkeypatch):
     """`clock.now` is the time, and only a test moves it."""
     clock = SimpleNamespace(now=time.time())
-    for module in ("expiry", "index", "sqlite"):
+    for module in (
+        "expiry",
+        "folder.index",
+        "folder.sqlite",
+        "postgres.handle",
+        "postgres.searching",
+        "postgres.store",
+    ):
         monkeypatch.setattr(f"nearkin.gallery.{module}.time", SimpleNamespace(time=lambda: clock.now))
     return clock
 

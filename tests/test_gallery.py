@@ -12,10 +12,12 @@ from nearkin.workflows.signatures import sign
 MODEL = vector_model()
 VECTORS, LABELS = clusters(12, 4, noise=0.2)
 
+in_a_folder = pytest.mark.parametrize("places", ["folder"], indirect=True)
+
 
 @pytest.fixture
-def gallery(tmp_path):
-    with Gallery(tmp_path / "g", MODEL) as gallery:
+def gallery(place):
+    with Gallery(place, MODEL) as gallery:
         gallery.enroll_many(["ann", "bo", "cy"], VECTORS[[0, 4, 8]])
         yield gallery
 
@@ -54,6 +56,7 @@ def test_enrolling_twice_adds_nothing_and_replace_starts_over(gallery):
     assert gallery.list("ann")[0].templates == 1
 
 
+@in_a_folder
 def test_forgetting_is_all_or_none_and_leaves_no_trace(gallery):
     gallery.enroll("Quentin", VECTORS[20], metadata={"seat": "row-seventeen"})
     with pytest.raises(NearkinError, match="'nobody' is not enrolled"):
@@ -84,18 +87,18 @@ def test_bulk_enrolment_lists_bad_files_and_one_identity_takes_all_or_none(model
         assert [(entry.identity, entry.templates) for entry in gallery.list()] == [("a", 1), ("c", 1)]
 
 
-def test_another_model_or_calibration_names_the_fix(gallery):
+def test_another_model_or_calibration_names_the_fix(gallery, place):
     with pytest.raises(NearkinError, match="rebuild"):
-        Gallery(gallery.path, nearkin.Model.for_vectors(8))
+        Gallery(place, nearkin.Model.for_vectors(8))
     with pytest.raises(NearkinError, match="calibrate"):
-        Gallery(gallery.path, vector_model(50))
+        Gallery(place, vector_model(50))
 
 
-def test_a_new_calibration_reaches_every_user_of_the_gallery(gallery):
-    with Gallery(gallery.path) as other:
+def test_a_new_calibration_reaches_every_user_of_the_gallery(gallery, place):
+    with Gallery(place) as other:
         other.calibrate(clusters(60, 3, seed=5), far=0.05)
     assert gallery.verify("ann", VECTORS[1]).far == 0.05
-    with Gallery(gallery.path, MODEL) as with_the_first_model:
+    with Gallery(place, MODEL) as with_the_first_model:
         assert with_the_first_model.verify("ann", VECTORS[1]).far == 0.05
 
 
@@ -145,6 +148,7 @@ def test_another_programs_database_is_left_alone(tmp_path):
     assert (tmp_path / "gallery.db").read_bytes() == before
 
 
+@in_a_folder
 def test_only_a_gallery_is_opened_as_one(gallery, tmp_path):
     with pytest.raises(NearkinError, match="no gallery"):
         Gallery(tmp_path / "typo")

@@ -14,7 +14,7 @@ from PIL import Image
 from toy import clusters, stored_bytes, vector_model
 
 from nearkin import Gallery, Model, NearkinError
-from nearkin.gallery.cache import Cache
+from nearkin.gallery.folder.cache import Cache
 from nearkin.kinds.drawing import Drawing
 from nearkin.kinds.photo import Photo
 from nearkin.kinds.table import Table

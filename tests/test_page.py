@@ -90,6 +90,15 @@ def test_a_gate_from_the_camera_to_the_erasure(visit, model, tmp_path):
             needle, within = (page.locator(each).bounding_box() for each in ("#needle", "#within"))
             assert (needle["x"] + needle["width"] / 2 < within["x"] + within["width"]) == (word == "Accepted")
             look(page, word.lower())
+        claim.fill("somebody else")
+        expect(verdict).to_have_text("Ready", use_inner_text=True)
+
+        go(page, "Enrol")
+        for name, message in (("next", "Enrolled next"), ("after next", "choose a file")):
+            page.locator("#enrol").get_by_label("Identity", exact=True).press_sequentially(f"{name}\n")
+            expect(page.locator("#message")).to_contain_text(message)
+        gallery.forget("next")
+        page.locator("#file").set_input_files(tmp_path / "same.png")
 
         go(page, "Search")
         page.get_by_role("button", name="Search").press("Enter")

@@ -32,8 +32,8 @@ def large(stored, tmp_path):
 
 
 @pytest.fixture
-def small(tmp_path):
-    with Gallery(tmp_path / "g", Model.for_vectors(DIM)) as gallery:
+def small(place):
+    with Gallery(place, Model.for_vectors(DIM)) as gallery:
         yield gallery
 
 
@@ -83,7 +83,7 @@ def test_a_probe_gets_the_same_answer_alone_and_in_a_batch(large):
 )
 @pytest.mark.parametrize("few", [0, 8_000_000])
 def test_a_filter_gives_k_results_however_rare(large, monkeypatch, where, mask, few):
-    monkeypatch.setattr("nearkin.gallery.selection._FEW_VALUES", few)
+    monkeypatch.setattr("nearkin.gallery.folder.selection._FEW_VALUES", few)
     found = large.search(PROBES, where=where)
     assert found.distances.shape == (len(PROBES), min(10, mask.sum()))
     assert mask[rows_of(found)].all()
@@ -155,6 +155,7 @@ def test_the_index_copes_with_odd_vectors(vectors):
 
 
 @pytest.mark.usefixtures("early_index")
+@pytest.mark.parametrize("places", ["folder"], indirect=True)
 def test_an_index_that_misses_its_aim_is_not_used(small, monkeypatch):
     monkeypatch.setattr("nearkin.gallery.approximate.Trial.recall", lambda *_: 0.98)
     small.enroll_many(LABELS[:500], VECTORS[:500])
@@ -204,14 +205,14 @@ def test_names_and_metadata_outlast_the_gallery_but_not_an_erasure(small):
     assert pickle.loads(pickle.dumps(found)).metadata.tolist() == [[{"seat": 1}, {}]]
 
 
-def test_the_command_line_filters(small, cli, tmp_path):
+def test_the_command_line_filters(small, place, cli, tmp_path):
     metadata = [{"price": price, "shop": shop} for price, shop in [(5, "x"), (15, "x"), (12, "y"), (11, "z")]]
     small.enroll_many([*"aabc"], PROBES[:4], metadata=metadata)
     pd.DataFrame(PROBES[:1]).add_prefix("v").to_csv(probe := tmp_path / "probe.csv", index=False)
     where = ["--where", "shop=x", "--where", "shop=y", "--where", "price>=10"]
-    assert sorted(each["price"] for each in cli("search", small.path, probe, *where, "--json").json["metadata"][0]) == [
+    assert sorted(each["price"] for each in cli("search", place, probe, *where, "--json").json["metadata"][0]) == [
         12,
         15,
     ]
-    assert cli("search", small.path, probe, "--distinct", "--exact", "--json").json["identities"][0].count("a") == 1
-    assert "KEY>=NUMBER" in cli("search", small.path, probe, "--where", "price>10").err
+    assert cli("search", place, probe, "--distinct", "--exact", "--json").json["identities"][0].count("a") == 1
+    assert "KEY>=NUMBER" in cli("search", place, probe, "--where", "price>10").err

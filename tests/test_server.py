@@ -28,6 +28,7 @@ from nearkin.workflows.signatures import sign
 
 MODEL = vector_model()
 VECTORS = clusters(12, 4, noise=0.2)[0].tolist()
+FORM = {"Content-Type": "multipart/form-data; boundary=x"}
 MODELS = {
     "vector": MODEL,
     "photo": Model(Photo((12, 12), mean=230, std=50), 432, threshold=0.3),
@@ -76,6 +77,10 @@ def test_any_name_is_enrolled_shown_and_erased(client, gallery, name):
     assert client.post(f"{url}/verify", json={"item": VECTORS[22]}).json()["accepted"]
     assert client.delete(url).json() == {"templates": 2}
     assert client.get(url).status_code == 404
+
+
+def test_names_in_another_encoding_do_not_merge(client):
+    assert client.post("/v1/identities/M%FCller/templates", json={"item": VECTORS[0]}).status_code == 400
 
 
 def test_identities_come_in_pages(client):
@@ -145,6 +150,7 @@ def test_images_come_as_files_and_never_by_their_path(client, tmp_path):
 def test_rows_come_as_json_and_never_by_their_path(client, tmp_path):
     assert client.post("/v1/identities/a/templates", json={"item": {"x": 1}}).json()["added"] == 1
     assert client.post("/v1/identify", json={"item": {"X": "1.25"}}).json()["distance"] == 0.25
+    assert client.post("/v1/identify", files={"item": (None, '{"x": 2}')}).json()["distance"] == 1
     (tmp_path / "rows.csv").write_text("x\n1\n")
     assert "JSON object" in client.post("/v1/search", json={"item": str(tmp_path / "rows.csv")}).json()["detail"]
 
@@ -167,7 +173,10 @@ def test_a_text_comes_as_a_file_or_a_string(client):
         ({"json": [1]}, 400, "an object"),
         ({"content": b'{"item": [NaN]}', "headers": {"Content-Type": "application/json"}}, 400, "cannot be read"),
         ({"content": b"[" * 100_000, "headers": {"Content-Type": "application/json"}}, 400, "cannot be read"),
-        ({"content": b"junk", "headers": {"Content-Type": "multipart/form-data; boundary=x"}}, 400, "cannot be read"),
+        ({"content": b"junk", "headers": FORM}, 400, "cannot be read"),
+        ({"content": b'--x\r\nContent-Disposition: form-data; name="far"\r\n\r\n0', "headers": FORM}, 400, "cut short"),
+        ({"json": {"item": VECTORS[0], "far": 1e-308}}, 422, "far: "),
+        ({"json": {"item": VECTORS[0], "far": 0.1}, "params": {"far": 0.2}}, 422, "more than once"),
         ({"content": b"junk"}, 415, "multipart"),
         ({"content": iter([b" " * 2**20] * 33), "headers": {"Content-Type": "application/json"}}, 413, "32 MB"),
     ],

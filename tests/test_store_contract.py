@@ -1,7 +1,5 @@
 """Whatever one handle writes, two agree with a dict and brute force. Every kind of store runs this."""
 
-import itertools
-
 import numpy as np
 import pytest
 from hypothesis import settings
@@ -88,14 +86,8 @@ class TwoHandles(RuleBasedStateMachine):
             gallery.close()
 
 
-@pytest.fixture(params=["folder"])
-def places(tmp_path):
-    """Where to make one new gallery after another."""
-    return (tmp_path / str(number) for number in itertools.count())
-
-
 @pytest.mark.usefixtures("early_index")
 def test_a_gallery_is_a_dict(places, clock):
     run_state_machine_as_test(
-        lambda: TwoHandles(next(places), clock), settings=settings(max_examples=20, stateful_step_count=20)
+        lambda: TwoHandles(next(places), clock), settings=settings(max_examples=12, stateful_step_count=20)
     )

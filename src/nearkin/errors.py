@@ -1,12 +1,23 @@
 """The errors that a user can cause. Each message names the cause and the fix."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 
+_PASSWORD = re.compile(r"(postgres[\w+]*:/+[^:/@\s]*:)\S*(?=@)|([?&]password=)[^&\s]*")
+
+
+def without_password(text: str) -> str:
+    """A database's URL may turn up in any message, such as one about a file of that name."""
+    return _PASSWORD.sub(lambda found: f"{found[1] or found[2]}***", text)
+
 
 class NearkinError(Exception):
     """Something is wrong with the input or the request."""
+
+    def __init__(self, message: str = "") -> None:
+        super().__init__(without_password(message))
 
 
 class ItemError(NearkinError):

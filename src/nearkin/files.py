@@ -34,7 +34,9 @@ def decoded(file: BinaryIO) -> Iterator[TextIO]:
     file.seek(0)
     if len(sample) % 2:  # in UTF-16, half of a line's end
         sample = sample.removesuffix(b"\n")
-    found = from_bytes(sample, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0).best()
+    matches = from_bytes(sample, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0)
+    # Its ranking can put Windows-1252 above valid UTF-8, which is never an accident.
+    found = min(matches, key=lambda each: each.encoding != "utf_8" or b"\0" in sample, default=None)
     if found is None or "\0" in str(found) or sample.startswith(b"%PDF"):
         raise problem
     try:

@@ -25,7 +25,9 @@ _ONE_SCAN = threading.Lock()
 
 
 def cores() -> int:
-    """How many processors this process may use."""
+    """How many processors this process may use. NEARKIN_CORES can say so."""
+    if (given := os.environ.get("NEARKIN_CORES", "")).isdecimal():
+        return max(int(given), 1)
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 

@@ -9,7 +9,7 @@ import typer
 
 import nearkin
 from nearkin.cli import galleries, models, pairs
-from nearkin.cli.output import WRONG, Messages, say
+from nearkin.cli.output import WRONG, Messages, is_first_rank, say
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.add_typer(models.app)
@@ -30,7 +30,7 @@ def _options(version: Annotated[bool, typer.Option("--version", help="Show the v
 
 def main(arguments: list[str] | None = None) -> None:
     log, messages = logging.getLogger("nearkin"), Messages()
-    log.setLevel(logging.INFO)
+    log.setLevel(logging.INFO if is_first_rank() else logging.ERROR)
     log.addHandler(messages)
     try:
         app(arguments, prog_name="nearkin")

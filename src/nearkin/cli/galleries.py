@@ -1,5 +1,6 @@
 """Commands on a gallery."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -19,6 +20,7 @@ from nearkin.cli.options import (
     Items,
     Json,
     Label,
+    Ray,
     Threshold,
     box,
     conditions,
@@ -27,6 +29,7 @@ from nearkin.cli.options import (
     key_values,
 )
 from nearkin.cli.output import doubles_advice, listing, say, show, show_decision
+from nearkin.errors import without_password
 
 app = typer.Typer()
 
@@ -46,6 +49,7 @@ def enroll(
     ] = None,
     replace: Annotated[bool, Option("--replace", help="Erase the identities' other templates.")] = False,
     sync: Annotated[bool, Option("--sync", help="Erase every template whose item is not in DATA.")] = False,
+    ray: Ray = None,
     text: AsText = False,
     region: Box = None,
     depth: Depth = None,
@@ -61,12 +65,14 @@ def enroll(
     if sync and (replace or not data):
         raise nearkin.NearkinError("--sync makes the whole gallery match --from DATA, and goes without --replace.")
     options: dict[str, Any] = {"metadata": key_values(meta) or None, "expires": expires, "region": box(region)}
+    if ray and not data:
+        raise nearkin.NearkinError("--ray is for enrolling many, with --from DATA.")
     many = data and dataset(data, depth, label, item, cells=True)
     with nearkin.Gallery(path, model) as gallery:
         if identity is not None:
             result = gallery.enroll(identity, given(gallery.model, items or [], text), replace=replace, **options)
         else:
-            result = gallery.sync(many, **options) if sync else gallery.enroll_from(many, replace=replace, **options)
+            result = (gallery.sync if sync else partial(gallery.enroll_from, replace=replace))(many, ray=ray, **options)
     done = f"Enrolled {counted(result.identities, 'identity')}, with {counted(result.added, 'new template')}."
     erased = [f"Erased {counted(result.removed, 'template')}."] if result.removed else []
     show(result, [done, *erased, *doubles_advice(result.doubles)], as_json)
@@ -177,13 +183,13 @@ def forget(
 @app.command()
 def backup(
     path: GalleryPath,
-    destination: Annotated[Path, Argument(metavar="DESTINATION", help="A new folder.")],
+    destination: Annotated[str, Argument(metavar="DESTINATION", help="A new folder, or a postgresql:// URL.")],
     as_json: Json = False,
 ) -> None:
     """Copy a gallery as it is at one moment, while others go on using it."""
     with nearkin.Gallery(path) as gallery:
         gallery.backup(destination)
-    show({"destination": str(destination)}, [f"Copied to {destination}."], as_json)
+    show({"destination": without_password(destination)}, [f"Copied to {destination}."], as_json)
 
 
 @app.command()

@@ -20,6 +20,7 @@ from nearkin.cli.options import (
     Label,
     ModelPath,
     Out,
+    Ray,
     Split,
     Threshold,
     box,
@@ -155,6 +156,7 @@ def embed(
     model: ModelPath,
     data: Data,
     out: Annotated[Path, Option("--out", "-o", metavar="FILE", help="A .npy or .parquet file.")],
+    ray: Ray = None,
     depth: Depth = None,
     label: Label = None,
     item: ItemColumn = None,
@@ -164,7 +166,7 @@ def embed(
     from nearkin.data import counted, read_in_parts
     from nearkin.workflows.embed import embed_to_file
 
-    written = embed_to_file(nearkin.load(model), read_in_parts(data, depth=depth, label=label, item=item), out)
+    written = embed_to_file(nearkin.load(model), read_in_parts(data, depth=depth, label=label, item=item), out, ray)
     gaps = ["The rows of skipped items hold NaN."] if written.skipped and out.suffix.lower() == ".npy" else []
     show(written, [f"Wrote {counted(written.items, 'vector')} to {out}.", *gaps], as_json)
 

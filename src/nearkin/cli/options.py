@@ -15,8 +15,8 @@ if TYPE_CHECKING:
 _DATA = "A folder with a subfolder for each identity, or a table."
 
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A model folder, or a preset: code, face, photo, text.")]
-GalleryPath = Annotated[Path, Argument(metavar="GALLERY", help="A gallery folder.")]
-Either = Annotated[Path, Argument(metavar="MODEL|GALLERY")]
+GalleryPath = Annotated[str, Argument(metavar="GALLERY", help="A folder, or a postgresql:// URL.")]
+Either = Annotated[str, Argument(metavar="MODEL|GALLERY")]
 Data = Annotated[Path, Argument(metavar="DATA", help=_DATA)]
 From = Annotated[Path | None, Option("--from", metavar="DATA", help=_DATA)]
 Item = Annotated[str, Argument(metavar="ITEM", help="An image, a text file, or a table of one row.")]
@@ -28,6 +28,7 @@ Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
 Depth = Annotated[int | None, Option(help="Cut the identities of nested folders after this many parts.")]
 Label = Annotated[str | None, Option(metavar="COLUMN", help="The column of a table that holds the identities.")]
 ItemColumn = Annotated[str | None, Option("--item", metavar="COLUMN", help="The column that holds paths or texts.")]
+Ray = Annotated[str | None, Option(metavar="ADDRESS", help="Embed on this Ray cluster. `local` starts one.")]
 Far = Annotated[float | None, Option(help="The chance of accepting an impostor that you allow, such as 0.001.")]
 Threshold = Annotated[float | None, Option(help="Your own largest distance to accept. It states no error rate.")]
 Split = Annotated[

@@ -2,11 +2,14 @@
 
 import json
 import logging
+import os
 from collections.abc import Iterable
 from dataclasses import asdict, is_dataclass
 from typing import TYPE_CHECKING, Any
 
 import typer
+
+from nearkin.errors import without_password
 
 if TYPE_CHECKING:
     from nearkin.gallery import Double
@@ -20,13 +23,23 @@ class Messages(logging.Handler):
         say(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage(), err=True)
 
 
+def is_first_rank() -> bool:
+    """Under torchrun, only that one speaks."""
+    return "TORCHELASTIC_RUN_ID" not in os.environ or os.environ.get("RANK") == "0"
+
+
 def say(text: str, *, err: bool = False) -> None:
     """A file's name may hold escape codes, which must not reach the terminal."""
-    typer.echo("".join(each if each.isprintable() or each == "\n" else ascii(each)[1:-1] for each in text), err=err)
+    typer.echo(
+        "".join(each if each.isprintable() or each == "\n" else ascii(each)[1:-1] for each in without_password(text)),
+        err=err,
+    )
 
 
 def show(result: Any, lines: Iterable[str], as_json: bool, *, refused: bool = False) -> None:
     """Print a result for a program or for a person."""
+    if not is_first_rank():
+        return
     if as_json:
         typer.echo(json.dumps(result, default=_plain, allow_nan=False))
     else:

@@ -22,7 +22,7 @@ def pairs(
         Path | None, Option("--model", metavar="MODEL", help="Such as photo, to find near-duplicates of that kind.")
     ] = None,
     ignore: Annotated[list[Path] | None, Option(metavar="TEMPLATE", help="What was handed out.")] = None,
-    against: Annotated[Path | None, Option(metavar="GALLERY", help="Also compare with earlier submissions.")] = None,
+    against: Annotated[str | None, Option(metavar="GALLERY", help="Also compare with earlier submissions.")] = None,
     keep: Annotated[bool, Option("--keep", help="Add these submissions to that gallery.")] = False,
     depth: Annotated[int | None, Option(help="How far below FOLDER the submissions lie.  [default: 1]")] = None,
     top: Annotated[int | None, Option(metavar="N", help="Only the N most similar pairs.")] = None,

@@ -1,8 +1,8 @@
 """Enrol, verify, identify and search."""
 
 from nearkin.gallery.gallery import Gallery
+from nearkin.gallery.places import is_gallery, is_url
 from nearkin.gallery.results import Candidate, Double, Enrolment, Entry, Identification, Neighbors
-from nearkin.gallery.sqlite import is_gallery
 
 __all__ = [
     "Candidate",
@@ -13,4 +13,5 @@ __all__ = [
     "Identification",
     "Neighbors",
     "is_gallery",
+    "is_url",
 ]

@@ -9,8 +9,7 @@ from typing import Self
 import numpy as np
 
 from nearkin.errors import NearkinError
-from nearkin.gallery.segment import pack, unpack
-from nearkin.gallery.store import Store
+from nearkin.gallery.store import Store, pack, unpack
 from nearkin.model import Model
 from nearkin.model.folder import CARD, FILES
 from nearkin.model.seen import name_digests
@@ -19,6 +18,7 @@ from nearkin.neighbors import Array
 _STRANGERS = "strangers"
 _TAGS = "stranger tags"
 _CALIBRATIONS = "calibrations"
+KEYS = (*FILES, _STRANGERS, _TAGS, _CALIBRATIONS)
 
 
 @dataclass(frozen=True)
@@ -31,11 +31,11 @@ class Binding:
     revision: int
 
     @classmethod
-    def read(cls, store: Store, origin: str) -> Self:
+    def read(cls, store: Store) -> Self:
         files = {name: content for name in FILES if (content := store.get(name)) is not None}
         if not files:
-            raise NearkinError(f"The gallery {origin} has no model yet. Enrol with one (--model).")
-        model = Model.from_files(files, origin)
+            raise NearkinError(f"The gallery {store.place} has no model yet. Enrol with one (--model).")
+        model = Model.from_files(files, store.place)
         strangers, tags = (store.get(key) or b"" for key in (_STRANGERS, _TAGS))
         return cls(model, unpack([strangers], model.dim), np.frombuffer(tags, "<u4"), store.revision().model)
 
@@ -69,16 +69,16 @@ def tags_of(identities: Iterable[str]) -> Array:
     return (name_digests(identities) % 2**24).astype("<u4")
 
 
-def check_same(store: Store, own: Model, given: Model, origin: str) -> None:
+def check_same(store: Store, own: Model, given: Model) -> None:
     """Refuse a model that the gallery would otherwise silently ignore."""
     if given.fingerprint != own.fingerprint:
         raise NearkinError(
-            f"The gallery {origin} was made with another model, and vectors of two models cannot be compared. "
+            f"The gallery {store.place} was made with another model, and vectors of two models cannot be compared. "
             "Leave the model out to use the gallery's own, or move to this one with `nearkin rebuild`."
         )
     if _calibration_line(given) not in (store.get(_CALIBRATIONS) or b""):
         raise NearkinError(
-            f"This model has a calibration that the gallery {origin} never had. "
+            f"This model has a calibration that the gallery {store.place} never had. "
             "Leave the model out to keep the gallery's, or run `nearkin calibrate` on the gallery."
         )
 

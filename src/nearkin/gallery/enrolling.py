@@ -11,12 +11,11 @@ from nearkin.data import Dataset, Rows, Skipped, item_name
 from nearkin.data.folders import lies_among_forgeries
 from nearkin.data.records import records
 from nearkin.errors import NearkinError
-from nearkin.gallery.segment import pack
 from nearkin.gallery.sources import content_of, source_of
 from nearkin.gallery.store import Template
 from nearkin.kinds.base import report_skipped
 from nearkin.model import Model
-from nearkin.model.seen import digests
+from nearkin.model.bulk import Workers, encode_in_bulk
 
 Metadata = Mapping[str, Any] | Sequence[Mapping[str, Any] | None] | None
 Mode = Literal["add", "replace", "sync"]
@@ -56,36 +55,28 @@ def make_templates(
     strict: bool,
     region: Any = None,
     known: Sequence[Template] = (),
+    workers: Workers | None = None,
 ) -> Batch:
     """One for each usable item. An item that one of the `known` templates stands for is not embedded again."""
     if dataset.judgements is not None:
         raise NearkinError("Judgements have no identities to enrol. Give a folder, or a table with labels.")
-    kind, items, labels = model.kind.for_enrolment(), model.kind.within(dataset.items, region), dataset.labels.tolist()
+    items, labels = model.kind.within(dataset.items, region), dataset.labels.tolist()
     if len(items) != len(labels):
         raise NearkinError("The items and their identities do not line up. Give a list with one entry for each.")
     notes, files = _notes(dataset, items, metadata), _files(items)
     by_content = {each.content: each for each in known if each.content}
-    by_digest = {each.digest: each for each in known}
     made: dict[int, tuple[bytes, bytes, bytes | None]] = {
         position: (old.digest, old.vector, old.thumbnail)
         for position, file in files.items()
         if (old := by_content.get(file.content or b""))
     }
     skipped: list[Skipped] = []
+    by_digest = {each.digest: (each.vector, each.thumbnail) for each in known}
     unknown = np.delete(np.arange(len(labels)), [*made])
-    for part in kind.chunks(items, unknown):
-        rows, positions = part.all_or_error() if strict else part.rows, part.kept
+    for part in encode_in_bulk(model, items, unknown, enrolling=True, known=by_digest, workers=workers):
+        rows = part.all_or_error() if strict else part.rows
+        made.update(zip(part.kept.tolist(), rows.tolist(), strict=True))
         skipped += part.skipped
-        hashes = digests(rows).view("V8").tolist()
-        if by_digest:
-            olds = [by_digest.get(digest) for digest in hashes]
-            made |= {
-                at: (old.digest, old.vector, old.thumbnail) for at, old in zip(positions, olds, strict=True) if old
-            }
-            new = [place for place, old in enumerate(olds) if not old]
-            rows, positions, hashes = rows[new], positions[new], [hashes[place] for place in new]
-        vectors = map(pack, model.encode(rows, positions))
-        made.update(zip(positions.tolist(), zip(hashes, vectors, kind.thumbnails(rows), strict=True), strict=True))
     report_skipped(len(made), skipped)
     templates = [
         Template(labels[at], digest, vector, notes[at] if notes else "{}", expires, *files.get(at, _NO_FILE), thumbnail)

@@ -6,19 +6,18 @@ from collections.abc import Mapping
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from nearkin.data.records import number_in
 from nearkin.errors import NearkinError
-from nearkin.gallery.store import Revision, Store
-from nearkin.neighbors import Array
+
+Term = tuple[str, Any]
+"""A "text", a "number" or a "written number", and its value."""
 
 _FORMS = 'a value, a list of values, or a range such as {"min": 10, "max": 20}'
 
 
 class Condition(NamedTuple):
     key: str
-    among: frozenset[str | float] | None
+    among: frozenset[Term] | None
     """None for a range."""
     low: float = -math.inf
     high: float = math.inf
@@ -36,56 +35,37 @@ def _condition(key: str, wanted: Any) -> Condition:
     if isinstance(wanted, Mapping):
         bounds = [wanted.get("min", -math.inf), wanted.get("max", math.inf)]
         if wanted and set(wanted) <= {"min", "max"} and all(isinstance(each, Real) and each == each for each in bounds):
-            return Condition(key, None, *bounds)
+            return Condition(key, None, *(float(min(max(each, -1e308), 1e308)) for each in bounds))
     else:
         values = wanted.tolist() if hasattr(wanted, "tolist") else wanted
         values = values if isinstance(values, list | tuple | set | frozenset | range) else [values]
         if all(isinstance(value, str | Real) for value in values):
-            return Condition(key, frozenset(map(_plain, values)))
+            return Condition(key, frozenset(term for value in values for term in _wanted(value)))
     raise NearkinError(f"`where` takes {_FORMS} for {key!r}; got {wanted!r}.")
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, bool):  # or it would equal 0 or 1
-        return str(value).lower()
-    if isinstance(value, Integral) and abs(int(value)) >= 10**15:  # an id, which `number_in` leaves as text too
-        return str(value)
-    return unicodedata.normalize("NFC", value) if isinstance(value, str) else value
+def terms(stored: Any) -> list[Term]:
+    """What a value of the metadata can be found by."""
+    return [term for value in (stored if isinstance(stored, list) else [stored]) for term in _terms(value)]
 
 
-class Column:
-    """The values that one key has. The command line gives only text, so "2" and 2 match; "007" and 7 do not."""
+def _wanted(value: Any) -> list[Term]:
+    """The command line gives only text, so "2" and 2 match. "007" and 7 do not, nor do the texts "2" and "2.0"."""
+    (form, plain), *as_number = _terms(value)
+    return (
+        [(form, plain), ("written number", plain)]
+        if form == "number"
+        else [(form, plain), *(("number", each) for _, each in as_number)]
+    )
 
-    def __init__(self, key: str) -> None:
-        self._key, self._first, self._last = key, 0, 0
-        self._ids, self._codes, self._numbers = np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0)
-        self._code_of: dict[str | float, int] = {}
 
-    def matching(self, store: Store, condition: Condition) -> Array:
-        """Ids, among which some may have been erased."""
-        self._catch_up(store)
-        if condition.among is None:
-            return self._ids[(self._numbers >= condition.low) & (self._numbers <= condition.high)]
-        texts_as_numbers = {number_in(value) for value in condition.among if isinstance(value, str)}
-        codes = [self._code_of[value] for value in (*condition.among, *texts_as_numbers) if value in self._code_of]
-        numbers = [value for value in condition.among if not isinstance(value, str)]
-        return self._ids[np.isin(self._codes, codes) | np.isin(self._numbers, numbers)]
-
-    def is_stale(self, revision: Revision) -> bool:
-        return revision.last - self._first > 2 * revision.size + 1_000
-
-    def _catch_up(self, store: Store) -> None:
-        found = [
-            (id, _plain(value))
-            for id, values in store.values(self._key, self._last)
-            for value in (values if isinstance(values, list) else [values])
-            if isinstance(value, str | int | float)
+def _terms(value: Any) -> list[Term]:
+    if isinstance(value, bool) or (isinstance(value, Integral) and abs(int(value)) >= 10**15):  # no number, but an id
+        value = str(value).lower()
+    if isinstance(value, str):
+        number = number_in(value)
+        return [
+            ("text", unicodedata.normalize("NFC", value)),
+            *([] if number is None else [("written number", float(number))]),
         ]
-        revision = store.revision()
-        self._first, self._last = self._first if self._last else revision.last - revision.size, revision.last
-        if found:
-            ids, values = zip(*found, strict=True)
-            number_of = {value: number_in(value) if isinstance(value, str) else value for value in set(values)}
-            codes = [self._code_of.setdefault(value, len(self._code_of)) for value in values]
-            self._ids, self._codes = np.append(self._ids, ids), np.append(self._codes, codes)
-            self._numbers = np.append(self._numbers, np.array([number_of[value] for value in values], float))
+    return [("number", float(value) + 0.0)] if isinstance(value, Real) else []

@@ -4,6 +4,7 @@ import builtins
 import json
 import logging
 import os
+from collections.abc import Iterator
 from itertools import groupby
 from numbers import Integral
 from pathlib import Path
@@ -17,19 +18,18 @@ from nearkin.gallery.binding import bind, drop_strangers, keep_strangers, tags_o
 from nearkin.gallery.enrolling import Batch, Metadata, Mode, changes, make_templates
 from nearkin.gallery.expiry import Expires, as_iso, moment
 from nearkin.gallery.filters import conditions
-from nearkin.gallery.handle import Handle
+from nearkin.gallery.handle import Query
 from nearkin.gallery.identifying import Limits, default_fpir, likely_doubles
+from nearkin.gallery.places import Place, copy, is_url, open_handle
 from nearkin.gallery.rebuilding import remake_templates
 from nearkin.gallery.results import Enrolment, Entry, Identification, Neighbors
-from nearkin.gallery.roster import Roster
-from nearkin.gallery.segment import unpack
-from nearkin.gallery.store import Template
+from nearkin.gallery.store import Template, unpack
 from nearkin.metrics import Calibration
 from nearkin.metrics.openset import FEWEST_STRANGERS
 from nearkin.metrics.scoring import identity_distance, spread
 from nearkin.model import Decision, Model
+from nearkin.model.cluster import on_ray
 from nearkin.model.decision import check_still_decides, required
-from nearkin.model.seen import name_digests
 from nearkin.neighbors import Array
 from nearkin.pretrained import load
 
@@ -39,13 +39,14 @@ log = logging.getLogger(__name__)
 class Gallery:
     """Templates of identities, bound to one model. Threads and processes may share it.
 
-    `model` is needed only to create it: the gallery keeps its own copy.
+    `path` is a folder or a postgresql:// URL. `model` is needed only to create it: the gallery keeps its own copy.
     """
 
-    def __init__(self, path: str | os.PathLike[str], model: Model | str | os.PathLike[str] | None = None) -> None:
-        self.path = Path(path)
-        self._handle = Handle(self.path, None if model is None else load(model))
+    def __init__(self, path: Place, model: Model | str | os.PathLike[str] | None = None) -> None:
+        self._handle = open_handle(path, None if model is None else load(model))
         self._store = self._handle.store
+        self.path = self._store.place if is_url(path) else Path(path)
+        """The folder, or the URL without its user and password."""
         self._limits = Limits(self._store)
 
     @property
@@ -94,13 +95,25 @@ class Gallery:
         expires: Expires = None,
         replace: bool = False,
         region: Any = None,
+        ray: str | None = None,
     ) -> Enrolment:
-        """Enrol labelled data in one step. A few unusable items are listed in the result, and the rest go in."""
-        return self._enroll_from(data, "replace" if replace else "add", metadata, expires, region)
+        """Enrol labelled data in one step. A few unusable items are listed in the result, and the rest go in.
 
-    def sync(self, data: Any, *, metadata: Metadata = None, expires: Expires = None, region: Any = None) -> Enrolment:
+        `ray` is the address of a Ray cluster to embed on, or "local".
+        """
+        return self._enroll_from(data, "replace" if replace else "add", metadata, expires, region, ray)
+
+    def sync(
+        self,
+        data: Any,
+        *,
+        metadata: Metadata = None,
+        expires: Expires = None,
+        region: Any = None,
+        ray: str | None = None,
+    ) -> Enrolment:
         """As `enroll_from`, and erase every template whose item is not in the data."""
-        return self._enroll_from(data, "sync", metadata, expires, region)
+        return self._enroll_from(data, "sync", metadata, expires, region, ray)
 
     def verify(
         self, identity: str, item: Any, *, far: float | None = None, threshold: float | None = None, region: Any = None
@@ -117,9 +130,9 @@ class Gallery:
     ) -> Identification:
         """Whose is this item, if anybody's?"""
         while True:
-            binding, selection = self._handle.select()
+            binding, roster = self._handle.roster()
             probe = binding.model.embed_one(item, region)
-            found = self._limits.identify(binding, Roster(selection), probe, fpir, threshold)
+            found = self._limits.identify(binding, roster, probe, fpir, threshold)
             if found is not None:
                 return found
 
@@ -140,13 +153,14 @@ class Gallery:
         """
         if not isinstance(k, Integral) or k < 1:
             raise NearkinError(f"k is the number of results, so it must be 1 or more; got {k!r}.")
-        binding, selection = self._handle.select(conditions(where))
-        probes = binding.model.embed(items, region=region)
-        return self._handle.searcher.search(selection, probes, int(k), distinct=distinct, exact=exact)
+        items = [*items] if isinstance(items, Iterator) else items  # a change of the model makes it embed them again
+        return self._handle.search(
+            Query(lambda model: model.embed(items, region=region), int(k), conditions(where), distinct, exact)
+        )
 
     def nearest(self, vectors: Array, k: int, *, distinct: bool = False) -> Neighbors:
         """As `search`, for vectors that the gallery's model has made already."""
-        return self._handle.searcher.search(self._handle.select()[1], vectors, k, distinct=distinct, exact=False)
+        return self._handle.search(Query(lambda _: vectors, k, distinct=distinct))
 
     def thumbnail(self, identity: str) -> bytes | None:
         """A JPEG of its first template, in a gallery of photos."""
@@ -220,17 +234,17 @@ class Gallery:
             self._store.add(new)
         return len(new)
 
-    def backup(self, destination: str | os.PathLike[str]) -> None:
-        """Copy the gallery as it is at one moment to a new folder. Others may go on writing."""
-        self._store.copy(Path(destination))
+    def backup(self, destination: Place) -> None:
+        """Copy the gallery as it is at one moment to a new folder or URL. Others may go on using it."""
+        copy(self._store, destination)
 
     def info(self) -> dict[str, Any]:
         """Counts, how it searches, the default fpir, identities that may be enrolled twice, and the model."""
-        binding, selection = self._handle.select()
-        roster, recall = Roster(selection), selection.recall
+        binding, roster = self._handle.roster()
+        recall = roster.recall
         return {
             "identities": len(roster),
-            "templates": selection.size,
+            "templates": roster.templates,
             "index": "exact" if recall is None else "approximate",
             "recall": 1.0 if recall is None else recall,
             "strangers": len(binding.strangers),
@@ -241,9 +255,9 @@ class Gallery:
 
     def default_rates(self) -> tuple[float | None, float | None]:
         """The far of `verify` and the fpir of `identify`, where none is named."""
-        binding, selection = self._handle.select()
+        binding, roster = self._handle.roster()
         calibration = binding.model.calibration
-        return calibration.far if calibration else None, default_fpir(binding, len(Roster(selection)))
+        return calibration.far if calibration else None, default_fpir(binding, len(roster))
 
     def warm_up(self) -> None:
         """Load the index now, so that the first search does not wait for it."""
@@ -258,18 +272,21 @@ class Gallery:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _enroll_from(self, data: Any, mode: Mode, metadata: Metadata, expires: Expires, region: Any) -> Enrolment:
+    def _enroll_from(
+        self, data: Any, mode: Mode, metadata: Metadata, expires: Expires, region: Any, ray: str | None
+    ) -> Enrolment:
         until, dataset = moment(expires), read(data, cells=True)
         with self._handle.reading() as binding:
             model, known = binding.model, self._store.templates() if mode == "sync" else []
-        batch = make_templates(model, dataset, metadata, until, strict=False, region=region, known=known)
+        with on_ray(ray, model) as workers:
+            batch = make_templates(
+                model, dataset, metadata, until, strict=False, region=region, known=known, workers=workers
+            )
         del known
         added, removed = self._write(model, batch, mode)
         enrolled, doubles = {template.identity for template in batch.templates}, []
         if model.calibration:
-            selection = self._handle.select()[1]
-            numbers = np.unique(selection.numbers(name_digests(enrolled)))
-            doubles = likely_doubles(Roster(selection), model.calibration, numbers)
+            doubles = likely_doubles(self._handle.roster()[1], model.calibration, enrolled)
         return Enrolment(len(enrolled), added, batch.skipped, doubles, removed)
 
     def _write(self, model: Model, batch: Batch, mode: Mode) -> tuple[int, int]:
@@ -286,5 +303,5 @@ class Gallery:
     def _enrolled(self, identity: str) -> builtins.list[Template]:
         templates = self._store.templates({identity_name(identity)})
         if not templates:
-            raise NotEnrolledError(f"{identity!r} is not enrolled. `nearkin list` shows who is.")
+            raise NotEnrolledError(f"{identity!r} is not enrolled.")
         return templates

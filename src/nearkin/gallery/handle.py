@@ -1,29 +1,40 @@
-"""An open gallery: transactions that know its model, and the cache kept in step with them."""
+"""An open gallery, whatever its store: transactions that know its model, and searches."""
 
+import threading
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from pathlib import Path
+from typing import Any, NamedTuple
+from weakref import WeakSet
+
+import numpy as np
 
 from nearkin.errors import NearkinError
 from nearkin.gallery.binding import Binding, bind, check_same, is_bound
-from nearkin.gallery.cache import FOLDER
 from nearkin.gallery.filters import Condition
-from nearkin.gallery.searching import Searcher
-from nearkin.gallery.selection import Selection
-from nearkin.gallery.sqlite import SqliteStore
+from nearkin.gallery.identifying import Roster
+from nearkin.gallery.results import Neighbors
 from nearkin.gallery.store import Revision, Store
-from nearkin.gallery.upkeep import Upkeep
 from nearkin.model import Model
+from nearkin.neighbors import Array
 
 
-class Handle:
+class Query(NamedTuple):
+    probes: Callable[[Model], Array]
+    """It gets the model as it is when the search runs."""
+    k: int
+    where: tuple[Condition, ...] = ()
+    distinct: bool = False
+    exact: bool = False
+
+
+class Handle(ABC):
     _binding: Binding
 
-    def __init__(self, path: Path, model: Model | None) -> None:
-        self._origin, folder = str(path), path.absolute() / FOLDER
-        self.store: Store = SqliteStore(path, create=model is not None)
-        self.searcher, self._upkeep = Searcher(self.store, folder), Upkeep(self.store, folder)
-        self._last: tuple[object, Binding, Selection] | None = None
+    def __init__(self, store: Store, model: Model | None) -> None:
+        self.store = store
+        self._results: WeakSet[Neighbors] = WeakSet()
+        self._results_lock = threading.Lock()
         try:
             self._bind(model)
             with suppress(NearkinError):  # a gallery that cannot be written still answers, and hides the expired
@@ -31,6 +42,24 @@ class Handle:
         except BaseException:
             self.close()
             raise
+
+    @abstractmethod
+    def roster(self) -> tuple[Binding, Roster]: ...
+
+    @abstractmethod
+    def _nearest(self, query: Query) -> list[Array]:
+        """Distances, identities and ids."""
+
+    @abstractmethod
+    def written(self, *, erased: bool) -> None:
+        """Follow a write with the index. `erased` says that the write's caller waits for an erasure."""
+
+    def search(self, query: Query) -> Neighbors:
+        distances, identities, ids = self._nearest(query)
+        found = Neighbors(identities, distances, lambda column: self._details(ids, column))
+        with self._results_lock:
+            self._results.add(found)
+        return found
 
     @contextmanager
     def reading(self) -> Iterator[Binding]:
@@ -55,44 +84,36 @@ class Handle:
                 raise NearkinError("The gallery was written to meanwhile, so nothing was changed. Try again.")
             yield erase
             self.store.erase(self.store.expired())
-        self._upkeep.wipe(wait=bool(erased))
-        self._upkeep.grow()
-        with suppress(NearkinError):  # it only saves room
-            self.store.compact()
+        self.written(erased=bool(erased))
 
     def expire(self) -> None:
-        """Erase what has expired, and finish an erasure that a crash cut short."""
         with self.store.transaction():
             due = self.store.expired()
         if due:
             with self.store.transaction(write=True):
                 self.store.erase(due)
-        self._upkeep.wipe(wait=False)
-
-    def select(self, where: tuple[Condition, ...] = ()) -> tuple[Binding, Selection]:
-        asked, last = (self.store.version(), where), self._last
-        if last and last[0] == asked and last[2].index.is_settled():
-            return last[1:]
-        if self.searcher.index is None:
-            self._upkeep.mend()
-        with self.reading() as binding:
-            selection = self.searcher.select(binding.model.dim, where)
-            self._last = asked, binding, selection
-        return binding, selection
 
     def binding(self) -> Binding:
         """Inside a transaction: the model as it is now."""
         binding = self._binding
         if self.store.revision().model != binding.revision:
-            self._binding = binding = Binding.read(self.store, self._origin)
+            self._binding = binding = Binding.read(self.store)
         return binding
 
     def close(self) -> None:
+        """Results that are still in use get their names and metadata while that is possible."""
+        with self._results_lock:
+            results, self._results = [*self._results], WeakSet()
         try:
-            self._last = None
-            self.searcher.close()
+            for found in results:
+                found.load()
         finally:
             self.store.close()
+
+    def _details(self, ids: Array, column: str) -> list[Any]:
+        with self.store.transaction():
+            values = self.store.details(np.unique(ids).tolist(), column)
+        return [values.get(id) for id in ids.ravel().tolist()]
 
     def _bind(self, model: Model | None) -> None:
         with self.store.transaction():
@@ -100,6 +121,6 @@ class Handle:
         with self.store.transaction(write=is_new and model is not None):
             if model is not None and not is_bound(self.store):
                 bind(self.store, model)
-            self._binding = Binding.read(self.store, self._origin)
+            self._binding = Binding.read(self.store)
             if model is not None:
-                check_same(self.store, self._binding.model, model, self._origin)
+                check_same(self.store, self._binding.model, model)

@@ -2,29 +2,68 @@
 
 import json
 import math
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
-from nearkin.errors import NearkinError
+from nearkin.errors import NearkinError, StoreError
 from nearkin.gallery.binding import Binding
-from nearkin.gallery.results import Double, Identification
-from nearkin.gallery.roster import Roster
+from nearkin.gallery.results import Candidate, Double, Identification
 from nearkin.gallery.store import Store
 from nearkin.metrics import Calibration, OperatingPoint
 from nearkin.metrics.calibration import DEFAULT_RATE, ROUNDING
 from nearkin.metrics.inputs import check_rate
 from nearkin.metrics.openset import fpir_cutoff, fpir_floor
+from nearkin.metrics.scoring import identity_distance, spread
 from nearkin.model import Model
 from nearkin.model.decision import required
 from nearkin.neighbors import Array
 
+SHORTLIST, MOST_TEMPLATES = 10, 32
+"""An index finds so many identities by their nearest template. With more templates each, that says too little."""
+
 _CANDIDATES = 5
 _SAMPLE = 5_000
 _DRIFT = 0.02
-_DOUBLES_SAMPLE = 10_000
 _EVIDENCE = "evidence"
+
+
+class Match(NamedTuple):
+    """An identity, its distance from a probe, and what its threshold depends on."""
+
+    distance: float
+    identity: str
+    templates: int
+    spread: float
+
+    @classmethod
+    def of(cls, probe: Array, identity: str, vectors: Array) -> Self:
+        return cls(identity_distance(probe, vectors), identity, len(vectors), spread(vectors))
+
+
+class Roster(Protocol):
+    """The enrolled identities at one revision, each as far from a probe as its templates are on average."""
+
+    revision: int
+    templates: int
+    recall: float | None
+    """As it was measured. None where every search is exact."""
+    affordable: int
+    """How many probes take a second or two."""
+
+    def __len__(self) -> int: ...
+
+    def candidates(self, probe: Array, k: int) -> list[Match] | None:
+        """The k nearest, closest first. None where the gallery has changed under the search."""
+
+    def nearest(self, probes: Array) -> list[Match]: ...
+
+    def nearest_others(self, among: Collection[str] | None, most: int) -> list[tuple[str, Match]]:
+        """For a sample of these identities or of all: the first template of each, as a stranger to all the others."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +74,10 @@ class _Evidence:
     identities: int
     model_revision: int
     revision: int
+
+    @cached_property
+    def array(self) -> Array:
+        return np.array(self.scores)
 
     def growth(self, roster: Roster) -> float:
         """How many times larger the gallery may have become since."""
@@ -47,7 +90,6 @@ class Limits:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._evidence: _Evidence | None = None
-        self._scores = np.empty(0)
 
     def identify(
         self, binding: Binding, roster: Roster, probe: Array, fpir: float | None, threshold: float | None
@@ -55,40 +97,44 @@ class Limits:
         """None where a candidate was erased meanwhile."""
         if not len(roster):
             return Identification(None, None, None, None, [])
-        numbers, candidates = roster.candidates(probe, _CANDIDATES)
+        if not (matches := roster.candidates(probe, _CANDIDATES)):
+            return None
+        best, candidates = matches[0], [Candidate(each.identity, each.distance) for each in matches]
         if threshold is None:
-            threshold, fpir = self._threshold(binding, roster, numbers[0], fpir)
+            threshold, fpir = self._threshold(binding, roster, best, fpir)
         else:
             threshold = OperatingPoint.given(threshold, fpir).threshold
-        best = candidates[0]
-        identity = best.identity if best.distance <= threshold else None
-        return (
-            Identification(identity, best.distance, threshold, fpir, candidates) if roster.are_whole(numbers) else None
+        return Identification(
+            best.identity if best.distance <= threshold else None, best.distance, threshold, fpir, candidates
         )
 
     def _threshold(
-        self, binding: Binding, roster: Roster, number: int, fpir: float | None
+        self, binding: Binding, roster: Roster, best: Match, fpir: float | None
     ) -> tuple[float, float | None]:
-        """The largest distance at which to name identity `number`, and the fpir that this stands for."""
+        """The largest distance at which to name this identity, and the fpir that this stands for."""
         model = binding.model
         if fpir is None or model.calibration is None:
             model.decide(0, None, None)  # refuses a model that has no default threshold
         source, floor = best_source(binding, len(roster))
         rate = _stated(fpir, floor, len(roster))
-        lenient = _verify_threshold(model, roster, number)
+        lenient = _verify_threshold(model, best)
         if rate is None:
             return lenient, None
         if source == "model":
             calibration = required(model.calibration)
-            (templates, spread), random = roster.traits(number), calibration.random or calibration
-            return min(lenient, random.threshold(rate / len(roster), templates=templates, spread=spread)), rate
-        growth = self._renew(binding, roster, rate, mutual=source == "gallery")
-        cutoff = fpir_cutoff(self._scores, rate / growth, mutual=source == "gallery")
+            random = calibration.random or calibration
+            return min(
+                lenient, random.threshold(rate / len(roster), templates=best.templates, spread=best.spread)
+            ), rate
+        evidence = self._renew(binding, roster, rate, mutual=source == "gallery")
+        if not evidence.scores:
+            raise StoreError("The gallery's model changed during the search. Try again.")
+        cutoff = fpir_cutoff(evidence.array, rate / evidence.growth(roster), mutual=source == "gallery")
         # Strictly below the cutoff, with room for the rounding of the scores' matrix product.
         return lenient + min(0.0, cutoff - 1e-5), rate
 
-    def _renew(self, binding: Binding, roster: Roster, rate: float, *, mutual: bool) -> float:
-        """Bring the scores up to date, or give the factor by which to tighten the rate for their age."""
+    def _renew(self, binding: Binding, roster: Roster, rate: float, *, mutual: bool) -> _Evidence:
+        """Scores that are new enough to state this rate, once it is tightened for their age."""
 
         def serves(evidence: _Evidence | None) -> bool:
             if evidence is None or evidence.model_revision != binding.revision:
@@ -107,10 +153,9 @@ class Limits:
                 # It is only a cache: a gallery that cannot be written still identifies.
                 with suppress(NearkinError), self._store.transaction(write=True):
                     self._store.put(_EVIDENCE, json.dumps(asdict(evidence)).encode())
-            assert evidence is not None
-            self._evidence, self._scores = evidence, np.array(evidence.scores)
+            self._evidence = evidence
         assert evidence is not None
-        return evidence.growth(roster)
+        return evidence
 
 
 def best_source(binding: Binding, identities: int) -> tuple[str, float]:
@@ -136,18 +181,21 @@ def default_fpir(binding: Binding, identities: int) -> float | None:
     return _stated(None, best_source(binding, identities)[1], identities)
 
 
-def likely_doubles(roster: Roster, calibration: Calibration | None, among: Array | None = None) -> list[Double]:
+def likely_doubles(
+    roster: Roster, calibration: Calibration | None, among: Collection[str] | None = None
+) -> list[Double]:
     """Pairs of identities that are closer than calibration's impostors and than a usual genuine pair."""
     if calibration is None or len(roster) < 2:
         return []
     limit = min(calibration.clear_of_impostors, calibration.genuine_median or math.inf)
-    numbers = _sample(np.arange(len(roster)) if among is None else among, _DOUBLES_SAMPLE)
-    distances, others = (each[:, 0] for each in roster.nearest_others(numbers))
-    found: dict[tuple[int, ...], float] = {}
-    for row in np.argsort(distances)[: np.count_nonzero(distances <= limit)]:
-        found.setdefault(tuple(sorted((numbers[row], others[row]))), float(distances[row]))
-    named = ((np.array(pair), sorted(roster.names(np.array(pair))), distance) for pair, distance in found.items())
-    return [Double(a, b, distance) for pair, (a, b), distance in named if roster.are_whole(pair)]
+    found: dict[frozenset[str], Double] = {}
+    for name, other in sorted(roster.nearest_others(among, roster.affordable), key=lambda each: each[1]):
+        if other.distance <= limit:
+            found.setdefault(
+                frozenset((name, other.identity)),
+                Double(min(name, other.identity), max(name, other.identity), other.distance),
+            )
+    return [*found.values()]
 
 
 def _stated(fpir: float | None, floor: float, identities: int) -> float | None:
@@ -163,19 +211,19 @@ def _stated(fpir: float | None, floor: float, identities: int) -> float | None:
     return fpir
 
 
-def _verify_threshold(model: Model, roster: Roster, number: int) -> float:
+def _verify_threshold(model: Model, match: Match) -> float:
     far = (model.calibration.far or model.calibration.floor) if model.calibration else None
-    return model.decide(0, far, None, *roster.traits(number)).threshold
+    return model.decide(0, far, None, match.templates, match.spread).threshold
 
 
 def _gather(binding: Binding, roster: Roster, rate: float) -> _Evidence:
     if len(binding.strangers):
-        distances, numbers = roster.nearest(binding.strangers)
+        matches = roster.nearest(binding.strangers)
     else:
-        distances, numbers = roster.nearest_others(_sample(np.arange(len(roster)), max(_SAMPLE, int(12 / rate))))
-    scores = distances[:, 0] - [_verify_threshold(binding.model, roster, number) for number in numbers[:, 0]]
-    return _Evidence(np.sort(scores).tolist(), len(roster), binding.revision, roster.revision)
+        matches = [match for _, match in roster.nearest_others(None, max(_SAMPLE, int(12 / rate)))]
+    scores = [match.distance - _verify_threshold(binding.model, match) for match in matches]
+    return _Evidence(sorted(scores), len(roster), binding.revision, roster.revision)
 
 
-def _sample(numbers: Array, most: int) -> Array:
+def sample(numbers: Array, most: int) -> Array:
     return numbers if len(numbers) <= most else np.random.default_rng(0).choice(numbers, most, replace=False)

@@ -2,11 +2,19 @@
 
 from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager
-from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
-Row = tuple[int, int, str, bytes]
-"""A template's id, mark, identity and vector."""
+import numpy as np
+
+from nearkin.neighbors import Array
+
+
+def pack(vectors: Array) -> bytes:
+    return vectors.astype("<f4", copy=False).tobytes()
+
+
+def unpack(vectors: Sequence[bytes], dim: int) -> Array:
+    return np.frombuffer(b"".join(vectors), "<f4").reshape(-1, dim)
 
 
 class Template(NamedTuple):
@@ -51,18 +59,21 @@ class Revision(NamedTuple):
     """How many templates there are."""
     last: int
     """The highest id so far."""
-    checksum: int
-    """The sum of the templates' marks. A mark is a random number above zero, so only a true copy has this sum."""
+    checksum: int = 0
+    """In a folder, the sum of its marks. A mark is a random number above zero, so only a true copy has this sum."""
 
 
 class Store(Protocol):
-    """Templates, and named values beside them. Methods are called inside a transaction, unless they say otherwise."""
+    """Templates, and named values beside them. Methods are called inside a transaction."""
+
+    place: str
+    """What to call it in a message."""
 
     def transaction(self, *, write: bool = False) -> AbstractContextManager[None]:
         """One consistent view. Its writes are all on disk when it ends, or none are."""
 
-    def version(self) -> int:
-        """A number that changes with every write, by anybody. It is cheap, and needs no transaction."""
+    def frozen(self) -> AbstractContextManager[None]:
+        """A transaction for a long reading, which holds up no search."""
 
     def revision(self) -> Revision: ...
 
@@ -82,6 +93,9 @@ class Store(Protocol):
     ) -> list[Template]:
         """Of these identities or of all, oldest first, without the expired. `digests` narrows that further."""
 
+    def following(self, after: int, limit: int) -> list[Template]:
+        """The first after an id."""
+
     def listing(self, identities: Collection[str] | None = None) -> list[Listed]:
         """As `templates`, but light, and in the order of the identities."""
 
@@ -91,27 +105,6 @@ class Store(Protocol):
     def details(self, ids: Sequence[int], column: str) -> dict[int, Any]:
         """One field of the templates that have these ids."""
 
-    def vectors(self, after: int, last: int, limit: int) -> list[Row]:
-        """The first templates after an id, up to the id `last`."""
-
-    def values(self, key: str, after: int) -> list[tuple[int, Any]]:
-        """Id and value for each template after an id that has this key in its metadata."""
-
-    def checksum(self, after: int) -> int:
-        """The sum of the marks after an id."""
-
-    def erased(self, revision: int) -> list[int]:
-        """Ids that were erased since `Revision.templates` was this. Old ones may be missing, as the checksum shows."""
-
     def expired(self) -> list[int]: ...
-
-    def next_expiry(self) -> float:
-        """When one more template will be expired. It may be infinite."""
-
-    def compact(self) -> None:
-        """Take back the room of erased templates, if that is due. It makes its own transaction."""
-
-    def copy(self, folder: Path) -> None:
-        """Write one consistent state to a new gallery folder. It makes its own transaction."""
 
     def close(self) -> None: ...

@@ -17,7 +17,7 @@ from nearkin.kinds.tokens import Function, Role, Tokens, spelling
 GRAMMARS = ("python", "java", "c", "cpp", "c_sharp", "javascript", "go", "rust", "typescript", "tsx")
 
 # What can be added or left out with no change in meaning, or none that takes any thought.
-_OPTIONAL = {*"{};\"'`", "public", "private", "protected", "static", "final", "const", "pub"}
+_OPTIONAL = {*"#{};\"'`", "public", "private", "protected", "static", "final", "const", "pub"}
 _PASSED_OVER = re.compile(
     r".*comment|import_(from_)?(statement|declaration)|package_(declaration|clause)|preproc_include|using_d.*"
     r"|use_declaration|string_(start|end)|line_continuation|preproc_(end)?region|hash_bang_line|\s*"

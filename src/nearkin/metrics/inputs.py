@@ -49,5 +49,5 @@ def places(codes: Array, rng: np.random.Generator) -> Array:
 
 
 def check_rate(name: str, rate: float) -> None:
-    if not 0 < rate < 1:
+    if not 1e-15 < rate < 1:
         raise NearkinError(f"{name} is a chance between 0 and 1, such as 0.001 for 1 in 1,000; got {rate}.")

@@ -13,6 +13,7 @@ from nearkin.nn.class_losses import (
     ProxyNCALoss,
 )
 from nearkin.nn.comparison import Pairs, Triplets
+from nearkin.nn.distributed import AcrossRanks
 from nearkin.nn.functional import contrastive_loss, similarities, triplet_loss
 from nearkin.nn.memory import CrossBatchMemory
 from nearkin.nn.mining import MINING, mine_triplets
@@ -31,6 +32,7 @@ from nearkin.nn.triplet import TripletLoss
 
 __all__ = [
     "MINING",
+    "AcrossRanks",
     "ArcFaceLoss",
     "CircleLoss",
     "ClassLoss",

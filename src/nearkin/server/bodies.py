@@ -9,12 +9,13 @@ MOST_ITEMS = 256
 
 
 def _from_text(value: Any) -> Any:
-    """In a query or a form, an object comes as JSON."""
-    return from_json(value, allow_inf_nan=False) if isinstance(value, str) else value
+    """In a query or a form, an object comes as JSON, which some clients send as a file."""
+    text = value[1] if isinstance(value, tuple) else value
+    return from_json(text, allow_inf_nan=False) if isinstance(text, str | bytes) else value
 
 
 Object = Annotated[dict[str, JsonValue], BeforeValidator(_from_text)]
-Rate = Annotated[float, Field(gt=0, lt=1)]
+Rate = Annotated[float, Field(ge=1e-12, lt=1)]
 Threshold = Annotated[float, Field(ge=0, description="Your own largest distance to accept. It states no error rate.")]
 Box = Annotated[
     list[Annotated[int, Field(ge=0, le=2**20)]],
@@ -83,7 +84,8 @@ def described(body: type[Body]) -> dict[str, Any]:
         return {"type": "array", "items": item, "minItems": fewest, "maxItems": most}
 
     content = {
-        "multipart/form-data": with_items(item=several(file) if most > 1 else file),
+        "multipart/form-data": with_items(item=several(file) if most > 1 else file)
+        | {"encoding": {"region": {"style": "form", "explode": False}}},
         "application/json": with_items(**({"item": value} if fewest == 1 else {}), items=several(value)),
     }
     return {"requestBody": {"required": True, "content": content}}

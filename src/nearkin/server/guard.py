@@ -86,6 +86,9 @@ class Guard:
             return _answer(401, "Send the key as `Authorization: Bearer KEY`.", {"WWW-Authenticate": "Bearer"})
         if role == "gate" and not (scope["method"] == "POST" and _FOR_THE_GATE.fullmatch(path)):
             return _answer(403, "The gate's key can only verify and identify.")
+        # Bytes that are no UTF-8 all decode to one sign, so two names would become one identity.
+        if "\ufffd" in path or "\n" in path:
+            return _answer(400, "The path is not percent-encoded UTF-8, or holds a line break.")
         if int(headers.get("content-length", 0)) > LARGEST_BODY:
             return _answer(413, _TOO_LARGE)
         if self.queue >= LONGEST_QUEUE and path != "/metrics":

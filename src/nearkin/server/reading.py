@@ -1,6 +1,7 @@
 """From a request to items and options. Nothing that a request says is ever taken for a path."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
@@ -32,6 +33,10 @@ _TEXT = (TypeAdapter(str), "a text, as a file or a JSON string")
 
 class _Form(MultiPartParser):
     spool_max_size = LARGEST_BODY  # or a large photo would pass through a file on disk
+    has_ended = False
+
+    def on_end(self) -> None:
+        self.has_ended = True
 
 
 async def read(request: Request, form: type[B]) -> tuple[B, Callable[[Kind], list[Any]]]:
@@ -47,12 +52,13 @@ async def read(request: Request, form: type[B]) -> tuple[B, Callable[[Kind], lis
     if not fewest <= len(items) <= most:
         wanted = f"{fewest} to {most}" if most > fewest else fewest
         raise NearkinError(f"Send {wanted} in the field `item`, or in JSON also as the list `items`; got {len(items)}.")
-    if twice := sorted(fields.keys() & request.query_params.keys()):
-        raise NearkinError(f"{twice[0]} is both in the query and in the body. Give it once.")
-    return form.model_validate({**request.query_params, **fields}), partial(_as_items, items)
+    fields += request.query_params.multi_items()
+    if twice := [name for name, count in Counter(name for name, _ in fields).items() if count > 1]:
+        raise NearkinError(f"{twice[0]} comes more than once in the query and the body. Give it once.")
+    return form.model_validate(dict(fields)), partial(_as_items, items)
 
 
-async def _parts(request: Request) -> tuple[dict[str, Any], list[Any]]:
+async def _parts(request: Request) -> tuple[list[tuple[str, Any]], list[Any]]:
     content_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
     if content_type == "multipart/form-data":
         parser = _Form(request.headers, request.stream(), max_files=MOST_ITEMS + 1, max_part_size=LARGEST_BODY)
@@ -60,6 +66,8 @@ async def _parts(request: Request) -> tuple[dict[str, Any], list[Any]]:
             (name, (value.filename or "", await value.read()) if isinstance(value, UploadFile) else value)
             for name, value in (await parser.parse()).multi_items()
         ]
+        if not parser.has_ended:  # the part that is missing may be an expiry
+            raise ValueError("it is cut short.")
     elif content_type == "application/json":
         body = from_json(await request.body(), allow_inf_nan=False)
         if not isinstance(body, dict) or not isinstance(several := body.pop("items", []), list):
@@ -68,7 +76,7 @@ async def _parts(request: Request) -> tuple[dict[str, Any], list[Any]]:
     else:
         raise HTTPException(415, "Send multipart/form-data with the field `item`, or application/json.")
     items = [value for name, value in parts if name in _ITEM_FIELDS]
-    return {name: value for name, value in parts if name not in _ITEM_FIELDS}, items
+    return [(name, value) for name, value in parts if name not in _ITEM_FIELDS], items
 
 
 def _as_items(sent: list[Any], kind: Kind) -> list[Any]:
@@ -78,12 +86,16 @@ def _as_items(sent: list[Any], kind: Kind) -> list[Any]:
             raise NearkinError("This model takes images. Send each as a file, in the multipart field `item`.")
         return [content for _, content in sent]
     adapter, wanted = _TEXT if kind.takes_text else _VALUES[kind.name]
+
+    def as_item(value: Any) -> Any:
+        if kind.takes_text:
+            return read_document(*value) if isinstance(value, tuple) else adapter.validate_python(value, strict=True)
+        value = value[1] if isinstance(value, tuple) else value
+        return (adapter.validate_json if isinstance(value, str | bytes) else adapter.validate_python)(
+            value, strict=True
+        )
+
     try:
-        return [
-            read_document(*each)
-            if isinstance(each, tuple) and kind.takes_text
-            else adapter.validate_python(each, strict=True)
-            for each in sent
-        ]
+        return [*map(as_item, sent)]
     except ValidationError as error:
         raise NearkinError(f"This model takes {wanted}.") from error

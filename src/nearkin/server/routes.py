@@ -85,8 +85,10 @@ def routes(gallery: Gallery, readers: Executor, writers: Executor) -> APIRouter:
         return await run(lambda: gallery.list(identity)[0])
 
     @router.delete(_IDENTITY)
-    async def forget(identity: str) -> Erased:
+    async def forget(identity: str, request: Request) -> Erased:
         """Erase an identity."""
+        if request.query_params:
+            raise HTTPException(422, "This erases the whole identity, and takes no options.")
         return Erased(await run(lambda: gallery.forget(identity), writers))
 
     @router.get("/info")

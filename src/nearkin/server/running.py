@@ -48,6 +48,8 @@ def serve(
                 "Without --cert and --key, keys and items cross the network in the clear, and browsers allow no camera."
             )
         gallery.warm_up()
+        if gallery.default_rates()[0] is None and gallery.model.threshold is None:
+            log.warning("The model has no default threshold, so it can search but not decide. Run `nearkin calibrate`.")
         server = uvicorn.Server(config)
         for number in (signal.SIGINT, signal.SIGTERM):  # uvicorn raises it again at its end, which would be fatal
             signal.signal(number, server.handle_exit)

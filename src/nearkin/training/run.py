@@ -3,6 +3,7 @@
 import logging
 import os
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -54,13 +55,35 @@ def train(
     `base` is an earlier model, or a timm or Hugging Face encoder; photos, signatures and texts have a default.
     The model goes to the folder `out`, and a report to `out`.report.html. `minutes` covers the whole
     call; `steps` with `seed` repeats exactly. Ctrl-C keeps the best network so far, and `resume` goes on.
+    Under torchrun, call it on every rank.
     """
-    budget, recipe, out = Budget(minutes, steps), Recipe(loss, mining, margin, dim, seed), Path(out)
+    budget, recipe = Budget(minutes, steps), Recipe(loss, mining, margin, dim, seed)
+    run = partial(_train, data, Path(out), kind, base, budget, recipe, split, far, resume, label, detector)
+    if "TORCHELASTIC_RUN_ID" not in os.environ or os.environ.get("WORLD_SIZE", "1") == "1":
+        return run()
+    from nearkin.training.deep.stepping import on_all_ranks
+
+    return on_all_ranks(run)
+
+
+def _train(
+    data: Any,
+    out: Path,
+    kind: str | None,
+    base: Model | str | os.PathLike[str] | None,
+    budget: Budget,
+    recipe: Recipe,
+    split: str,
+    far: float | None,
+    resume: bool,
+    label: str | None,
+    detector: str | os.PathLike[str] | None,
+) -> Model:
     check_split(split)
     check_destination(out)
     dataset = read(data, label=label).mixed()
     split = possible_split(dataset, split)
-    held = hold_out(dataset, split, seed)
+    held = hold_out(dataset, split, recipe.seed)
     if far is not None:
         _check_far(far, dataset.take(np.flatnonzero(held)), split)
     if recipe.needs_network:
@@ -82,7 +105,7 @@ def train(
     if far_floor(*_evidence(tested.dataset, split)) < 1 and not (tested.forged and tested.forged.floor() >= 1):
         model = model.calibrated_on(tested, far, split)
     identities = None if task.is_judged else task.fit.dataset.identities
-    summary = {"identities": identities, "items": len(task.fit.rows), "split": split, "seed": seed}
+    summary = {"identities": identities, "items": len(task.fit.rows), "split": split, "seed": recipe.seed}
     seen = task.seen if model.seen is None else np.union1d(task.seen, model.seen)
     model = replace(model, training=origin | summary | best.details, seen=seen)
     model.save(out)

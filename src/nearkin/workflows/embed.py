@@ -12,6 +12,8 @@ from nearkin.errors import NearkinError
 from nearkin.files import replacing
 from nearkin.kinds.base import report_skipped
 from nearkin.model import Model
+from nearkin.model.bulk import Workers, encode_in_bulk, vectors_of
+from nearkin.model.cluster import on_ray
 from nearkin.neighbors import Array
 
 
@@ -30,25 +32,25 @@ class _Piece(NamedTuple):
     vectors: Array
 
 
-def embed_to_file(model: Model, parts: Iterable[Dataset], path: Path) -> Written:
+def embed_to_file(model: Model, parts: Iterable[Dataset], path: Path, ray: str | None = None) -> Written:
     """In reading order. An unusable item is listed; Parquet leaves it out, and a .npy keeps its row, as NaN."""
     write = {".npy": _write_npy, ".parquet": _write_parquet}.get(path.suffix.lower())
     if write is None:
         raise NearkinError(f"Vectors go to a .npy or a .parquet file, not to {path.name}.")
     written, skipped = 0, []
 
-    def pieces() -> Iterator[_Piece]:
+    def pieces(workers: Workers | None) -> Iterator[_Piece]:
         nonlocal written
         for dataset in parts:
             dataset, start = replace(dataset, items=model.kind.collect(dataset.items)), 0
-            for part, _ in model.stream(dataset.items, strict=False):
+            for part in encode_in_bulk(model, dataset.items, None, enrolling=False, workers=workers):
                 span = range(start, start := start + len(part.kept) + len(part.skipped))
-                yield _Piece(dataset, span, part.kept, part.rows)
+                yield _Piece(dataset, span, part.kept, vectors_of(part, model.dim))
                 written += len(part.kept)
                 skipped.extend(part.skipped)
 
-    with replacing(path) as file:
-        write(file, model.dim, pieces())
+    with replacing(path) as file, on_ray(ray, model) as workers:
+        write(file, model.dim, pieces(workers))
         report_skipped(written, skipped)
     return Written(written, model.dim, skipped)
 

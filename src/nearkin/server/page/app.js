@@ -1,10 +1,18 @@
-import { $, element, handler, say } from "./dom.js";
+import { $, Overtaken, element, handler, say, turn } from "./dom.js";
 import * as source from "./source.js";
 
 const SECONDS_SHOWN = 15;
 let views = [], next = "", fading;
 
+/** The answer to a question, unless the user has moved on. */
+async function ask(...request) {
+  const asked = turn.number, answer = await call(...request);
+  if (turn.number !== asked) throw new Overtaken();
+  return answer;
+}
+
 async function call(method, path, body) {
+  body = await body;
   const headers = { Authorization: `Bearer ${sessionStorage.key}` };
   if (body && !(body instanceof FormData)) [headers["Content-Type"], body] = ["application/json", JSON.stringify(body)];
   const response = await fetch(`v1/${path}`, { method, headers, body }).catch(() => {
@@ -35,7 +43,7 @@ function keyValues(text) {
 }
 
 async function unlock() {
-  const info = await call("GET", "info").catch((error) => {
+  const info = await ask("GET", "info").catch((error) => {
     if (error.status !== 403) throw error; // 403 is for the gate's key
   });
   views = info ? ["gate", "enrol", "search", "identities"] : ["gate"];
@@ -47,7 +55,9 @@ async function unlock() {
 function lock() {
   sessionStorage.removeItem("key");
   views = [];
+  source.stopCamera();
   source.clear();
+  for (const form of document.forms) form.reset();
   showView();
 }
 
@@ -92,30 +102,36 @@ async function check({ elements: { identity } }) {
   const name = identity.value.trim();
   showVerdict("Checking…");
   try {
-    const answer = await call("POST", name ? `${pathOf(name)}/verify` : "identify", await source.withItem({}));
+    const answer = await ask("POST", name ? `${pathOf(name)}/verify` : "identify", source.withItem({}));
     if (name) showVerdict(answer.accepted ? "Accepted" : "Rejected", answer.accepted, name, answer);
     else showVerdict(answer.identity ? "Identified" : "Unknown", Boolean(answer.identity), answer.identity ?? "", answer);
   } catch (error) {
-    showVerdict("No decision");
+    if (!(error instanceof Overtaken)) showVerdict("No decision");
     throw error;
   }
 }
 
-async function enrol({ elements: { identity, expires, metadata, replace } }) {
-  const name = identity.value.trim();
+async function enrol(form) {
+  const { identity, expires, metadata, replace } = form.elements, name = identity.value.trim();
   const options = { expires: expires.value.trim() || undefined, metadata: keyValues(metadata.value), replace: replace.checked };
-  const { added } = await call("POST", `${pathOf(name)}/templates`, await source.withItem(options, true));
-  say(`Enrolled ${name}, with ${counted(added, "new template")}.`);
-  // The next person must not join this one by an oversight.
-  identity.value = metadata.value = "";
-  replace.checked = false;
-  identity.focus();
+  form.inert = $("#source").inert = true;
+  try {
+    const { added } = await call("POST", `${pathOf(name)}/templates`, source.withItem(options, true));
+    say(`Enrolled ${name}, with ${counted(added, "new template")}.`);
+    // The next person must get neither this one's name nor this one's picture by an oversight.
+    identity.value = metadata.value = "";
+    replace.checked = false;
+    source.clear();
+  } finally {
+    form.inert = $("#source").inert = false;
+    identity.focus();
+  }
 }
 
 async function search({ elements: { where, distinct } }) {
   $("#results").replaceChildren();
   const options = { k: 24, where: keyValues(where.value), distinct: distinct.checked };
-  const { identities, distances, names, metadata, thumbnails } = await call("POST", "search", await source.withItem(options));
+  const { identities, distances, names, metadata, thumbnails } = await ask("POST", "search", source.withItem(options));
   const cards = identities[0].map((identity, place) =>
     element("li", {},
       thumbnails[0][place] ? element("img", { src: thumbnails[0][place], alt: "" }) : "",
@@ -129,7 +145,7 @@ async function search({ elements: { where, distinct } }) {
 }
 
 async function showMore() {
-  const page = await call("GET", `identities?after=${encodeURIComponent(next)}`);
+  const page = await ask("GET", `identities?after=${encodeURIComponent(next)}`);
   $("#identities ul").append(...page.identities.map(entry));
   if (!next && !page.identities.length) say("Nobody is enrolled.");
   next = page.next;
@@ -138,7 +154,7 @@ async function showMore() {
 
 async function find({ elements: { identity } }) {
   if (!identity.value.trim()) return showView();
-  $("#identities ul").replaceChildren(entry(await call("GET", pathOf(identity.value.trim()))));
+  $("#identities ul").replaceChildren(entry(await ask("GET", pathOf(identity.value.trim()))));
   $("#more").hidden = true;
 }
 
@@ -167,6 +183,13 @@ $("#gate form").onsubmit = handler(check);
 $("#enrol form").onsubmit = handler(enrol);
 $("#search form").onsubmit = handler(search);
 $("#identities form").onsubmit = handler(find);
+// A verdict must never stand beside another item or name than the one it is about.
+for (const each of ["#source", "#gate form"]) {
+  $(each).oninput = () => {
+    turn.number++;
+    showVerdict("Ready");
+  };
+}
 $("#more").onclick = handler(showMore);
 window.onhashchange = handler(showView);
 handler(sessionStorage.key ? unlock : showView)();

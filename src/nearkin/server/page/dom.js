@@ -11,21 +11,22 @@ export function say(text, isWrong = false) {
   Object.assign($("#message"), { textContent: text, className: isWrong ? "wrong" : "" });
 }
 
-/** An event handler that runs one at a time, and tells what goes wrong. */
+/** Rises with each action and each change of the item. An answer to an earlier turn is of no use. */
+export const turn = { number: 0 };
+export class Overtaken extends Error {}
+
+/** An event handler that tells what goes wrong. */
 export function handler(action) {
-  let busy = false;
   return async (event) => {
     event?.preventDefault();
-    if (busy) return;
-    busy = true;
+    turn.number++;
     say("");
     $("main").ariaBusy = "true";
     try {
       await action(event?.target);
     } catch (error) {
-      say(error.message, true);
+      if (!(error instanceof Overtaken)) say(error.message, true);
     } finally {
-      busy = false;
       $("main").ariaBusy = null;
     }
   };

@@ -3,22 +3,20 @@ import { $, handler } from "./dom.js";
 
 const TYPED = { text: "Text", code: "Code", table: "A row, as a JSON object", vector: "A vector, as a JSON list" };
 const [video, preview, file, typed] = ["video", ".frame img", "#file", "#typed textarea"].map($);
-let kind, facing = "user";
+let kind, stops = 0, facing = "user";
 
 /** The gate's key is not told the kind, so it gets both ways. */
 export function setKind(name) {
   kind = name;
   $("#picture").hidden = kind in TYPED;
   $("#typed").hidden = Boolean(kind) && !(kind in TYPED);
-  $("#typed span").textContent = TYPED[kind] ?? "Or a text";
+  $("#typed span").textContent = TYPED[kind] ?? "Or a text, row or vector";
   typed.rows = kind ? 8 : 1;
 }
 
 /** The body of a request, with the item and these options. */
 export async function withItem(options, several = false) {
-  if (kind in TYPED || (!kind && typed.value)) {
-    return { item: kind === "table" || kind === "vector" ? JSON.parse(typed.value) : typed.value, ...options };
-  }
+  if (kind in TYPED || (!kind && typed.value.trim())) return { item: typed.value, ...options };
   const pictures = video.srcObject ? [await snapshot()] : [...file.files].slice(0, several ? undefined : 1);
   if (!pictures.length) throw new Error("Turn the camera on, or choose a file.");
   const form = new FormData();
@@ -30,20 +28,25 @@ export async function withItem(options, several = false) {
 }
 
 export function stopCamera() {
+  stops++;
   video.srcObject?.getTracks().forEach((track) => track.stop());
   video.srcObject = null;
   show();
 }
 
+/** The camera stays as it is. */
 export function clear() {
   file.value = typed.value = "";
-  stopCamera();
+  show();
 }
 
 async function startCamera() {
   if (!navigator.mediaDevices) throw new Error("A browser allows the camera only over HTTPS. Serve with --cert and --key.");
   stopCamera();
-  video.srcObject = await navigator.mediaDevices.getUserMedia({ video: { facingMode: facing, width: { ideal: 1280 } } });
+  const before = stops;
+  const stream = await navigator.mediaDevices.getUserMedia({ video: { facingMode: facing, width: { ideal: 1280 } } });
+  if (stops !== before) return stream.getTracks().forEach((track) => track.stop());
+  video.srcObject = stream;
   show();
   await video.play();
 }

@@ -1,7 +1,6 @@
 """The batch of each step. It depends on the seed and the step alone, so a resumed run repeats exactly."""
 
 from collections import defaultdict
-from functools import lru_cache
 
 import numpy as np
 import torch
@@ -41,7 +40,7 @@ class Batches:
         any_items: bool = False,
         frame: tuple[int, int] | None = None,
     ) -> None:
-        self._kind, self._rows, self._seed, self._device, self.size = kind, part.rows, seed, device, size
+        self._kind, self._rows, self._seed, self.device, self.size = kind, part.rows, seed, device, size
         self._frame = frame
         self._codes = codes = part.dataset.codes
         named, judgements = part.dataset.groups, part.dataset.judgements
@@ -55,21 +54,26 @@ class Batches:
             each = int(np.clip(size // (codes.max() + 1), fewest, _MOST_EACH))
             self._sampler = PKSampler(codes, size // fewest, each, groups=self._groups, seed=seed)
         self._steps_an_epoch = len(self._sampler) if self._sampler else -(-len(codes) // size)
-        self._epoch = lru_cache(1)(self._draw_epoch)
+        self._epoch: tuple[int, Array] | None = None
 
-    def __getitem__(self, step: int) -> tuple[Tensor, Tensor]:
-        """Inputs and labels. It seeds torch for the rest of the step."""
+    def draw(self, step: int, rank: int = 0, ranks: int = 1) -> tuple[Tensor, Tensor]:
+        """Inputs and labels: this rank's share of the step's batch. It seeds torch for the rest of the step."""
         rng, kind = np.random.default_rng([self._seed, step]), self._kind
-        torch.manual_seed(rng.integers(2**32))
+        torch.manual_seed(rng.integers(2**32) + rank)
         if self._judged:
             chosen, labels = self._judged.draw(self.size, rng)
             groups = labels
         else:
-            chosen = self._epoch(step // self._steps_an_epoch)[step % self._steps_an_epoch]
+            epoch, place = divmod(step, self._steps_an_epoch)
+            if self._epoch is None or self._epoch[0] != epoch:
+                self._epoch = epoch, self._draw_epoch(epoch)
+            chosen = self._epoch[1][place]
             labels, groups = self._codes[chosen], encode(self._groups[chosen])
         # Look-alikes turn together, or they would look alike no longer.
         turns = rng.integers(self._turns, size=len(groups))[groups]
-        rows = self._rows[chosen]
+        # Batch normalisation needs two items on each rank.
+        own = np.arange(rank, max(len(chosen), 2 * ranks), ranks) % len(chosen)
+        rows, labels, turns = self._rows[chosen[own]], labels[own], turns[own]
         if isinstance(kind, Text):
             inputs = self._padded(kind, [drop_words(kind.windows(row), rng) for row in rows])
         elif isinstance(kind, ColourKind):
@@ -95,10 +99,10 @@ class Batches:
 
     def _padded(self, kind: Text, windows: list[Array]) -> Tensor:
         framed = [torch.from_numpy(kind.framed(window)).long() for window in windows]
-        return pad_sequence(framed, batch_first=True, padding_value=PADDING).to(self._device)
+        return pad_sequence(framed, batch_first=True, padding_value=PADDING).to(self.device)
 
     def _tensor(self, array: Array) -> Tensor:
-        return torch.from_numpy(array).to(self._device, non_blocking=True)
+        return torch.from_numpy(array).to(self.device, non_blocking=True)
 
 
 class _JudgedSampler:

@@ -19,6 +19,8 @@ from nearkin.training.deep.batches import Batches
 from nearkin.training.deep.checkpoint import Checkpoint
 from nearkin.training.deep.objective import Objective
 from nearkin.training.deep.optimizer import Optimizer
+from nearkin.training.deep.ranks import own_device
+from nearkin.training.deep.stepping import Stepper
 from nearkin.training.settings import Budget
 from nearkin.training.task import Task, is_collapsed
 
@@ -50,7 +52,7 @@ class Progress:
 @contextmanager
 def seeded_device(seed: int) -> Iterator[torch.device]:
     """A GPU where there is one. The user's random state comes back afterwards."""
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    device = own_device()
     with torch.random.fork_rng([device] if device.type == "cuda" else []):
         torch.manual_seed(seed)
         yield device
@@ -68,7 +70,7 @@ class Loop:
     ) -> None:
         self._network, self._objective, self._optimizer, self._batches = network, objective, optimizer, batches
         self._task, self._checkpoint = task, checkpoint
-        self._device = next(network.parameters()).device
+        self._stepper = Stepper(network, objective, optimizer, batches)
         self._parts: dict[str, Any] = {
             "network": network,
             "objective": objective,
@@ -97,6 +99,7 @@ class Loop:
         """
         progress = self.progress
         try:
+            self._stepper.lead()
             healthy = self._train(steps, budget.left() - reserve, budget.spent, steps_a_score)
         except KeyboardInterrupt:
             if not progress.steps or self._checkpoint is None:
@@ -127,11 +130,7 @@ class Loop:
             return max(progress.steps / steps, by_time)
 
         while (before := share()) < 1:
-            inputs, labels = self._batches[progress.steps]
-            embeddings = self._embed(inputs)
-            loss = self._objective(embeddings, labels)
-            loss.backward()
-            self._optimizer.step(before)
+            embeddings, labels, loss = self._stepper.step(progress.steps, before)
             progress.steps, progress.seconds = progress.steps + 1, clock() - started
 
             if int(share() * _POINTS) > int(before * _POINTS):
@@ -150,12 +149,6 @@ class Loop:
                 self._checkpoint.save(state | {"best": self._best, "progress": asdict(progress)})
                 saved = progress.seconds
         return True
-
-    def _embed(self, inputs: Tensor) -> Tensor:
-        if inputs.ndim == 4:
-            inputs = inputs.to(memory_format=torch.channels_last)
-        with torch.autocast(self._device.type, torch.bfloat16, enabled=_has_bfloat16(self._device)):
-            return self._network(inputs)
 
     def _score(self) -> bool:
         """Score the held-out items, and keep the weights if they are the best. False after a collapse."""
@@ -182,13 +175,8 @@ class Loop:
     def _held_out_vectors(self) -> Array:
         rows = self._task.scored.rows
         self._network.eval()
-        parts = [self._embed(self._batches.inputs(rows[some])) for some in slices(len(rows), self._batches.size)]
+        parts = [
+            self._stepper.embed(self._batches.inputs(rows[some])) for some in slices(len(rows), self._batches.size)
+        ]
         self._network.train()
         return np.asarray(widen(torch.cat(parts), normalize=True).cpu())
-
-
-def _has_bfloat16(device: torch.device) -> bool:
-    """In hardware. It has float32's range, so unlike float16 it needs no scaling of the loss."""
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))

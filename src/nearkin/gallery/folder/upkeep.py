@@ -9,9 +9,10 @@ import numpy as np
 
 from nearkin.errors import NearkinError, file_errors
 from nearkin.gallery.approximate import Trial, indexed, is_worth_an_index
-from nearkin.gallery.cache import Cache, State, surplus, sweep
-from nearkin.gallery.segment import segments
-from nearkin.gallery.store import Revision, Row, Store
+from nearkin.gallery.folder.cache import Cache, State, surplus, sweep
+from nearkin.gallery.folder.segment import Row, segments
+from nearkin.gallery.folder.sqlite import SqliteStore
+from nearkin.gallery.store import Revision
 from nearkin.neighbors import Array
 
 log = logging.getLogger(__name__)
@@ -27,7 +28,7 @@ def longest_tail(revision: Revision) -> int:
     return max(_LONGEST_TAIL, revision.size // 512)
 
 
-def living(cache: Cache, store: Store) -> Array | None:
+def living(cache: Cache, store: SqliteStore) -> Array | None:
     """Which of its rows the store still has. None if it is no true copy, such as one from before a restore."""
     checksum, segment = store.revision().checksum - store.checksum(cache.state.last), cache.segment
     mask = segment.marks != 0
@@ -38,7 +39,7 @@ def living(cache: Cache, store: Store) -> Array | None:
 class Upkeep:
     """It makes its own transactions, and short ones: searches and writes go on while it builds."""
 
-    def __init__(self, store: Store, folder: Path) -> None:
+    def __init__(self, store: SqliteStore, folder: Path) -> None:
         self._store, self._folder = store, folder
 
     def wipe(self, *, wait: bool) -> None:

@@ -8,17 +8,19 @@ from typing import Self
 
 import numpy as np
 
-from nearkin.gallery.cache import Cache, State
-from nearkin.gallery.segment import Segment, segments
-from nearkin.gallery.store import Store
-from nearkin.gallery.upkeep import living, longest_tail
+from nearkin.gallery.folder.cache import Cache, State
+from nearkin.gallery.folder.segment import Segment, segments
+from nearkin.gallery.folder.sqlite import SqliteStore
+from nearkin.gallery.folder.upkeep import living, longest_tail
 from nearkin.neighbors import Array
 
 
 class Index:
     """It never changes, so threads may share it. Rows are numbered through both segments."""
 
-    def __init__(self, store: Store, cache: Cache | None, tail: Segment, stored: Array, seen: State | None) -> None:
+    def __init__(
+        self, store: SqliteStore, cache: Cache | None, tail: Segment, stored: Array, seen: State | None
+    ) -> None:
         self.revision, self.cache, self.tail, self._seen = store.revision(), cache, tail, seen
         self.segments = [(0, cache.segment), (len(cache.segment), tail)] if cache else [(0, tail)]
         """Each with its first row."""
@@ -28,7 +30,7 @@ class Index:
         self.visible[self.rows_of(store.expired())] = False
 
     @classmethod
-    def read(cls, store: Store, folder: Path, dim: int, old: Self | None) -> Self:
+    def read(cls, store: SqliteStore, folder: Path, dim: int, old: Self | None) -> Self:
         """Inside a transaction. Only what has changed since the `old` one is read."""
         revision = store.revision()
         same = old is not None and old.revision == revision and time.time() < old._good_until
@@ -52,7 +54,7 @@ class Index:
 
     @classmethod
     def _continued(
-        cls, store: Store, cache: Cache | None, tail: Segment, stored: Array, after: int, seen: State | None
+        cls, store: SqliteStore, cache: Cache | None, tail: Segment, stored: Array, after: int, seen: State | None
     ) -> Self:
         last = store.revision().last
         if new := [*segments(lambda after, limit: store.vectors(after, last, limit), after, len(tail.text))]:

@@ -8,14 +8,15 @@ import sqlite3
 import threading
 import time
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
 from nearkin.errors import NearkinError, StoreError, file_errors
 from nearkin.files import replacing, sync_folder
-from nearkin.gallery.schema import FIELDS, FORMAT, NEW_MARK, drop_emptied, tag, upgrade
-from nearkin.gallery.store import Listed, Revision, Row, Template
+from nearkin.gallery.folder.schema import FIELDS, FORMAT, NEW_MARK, drop_emptied, tag, upgrade
+from nearkin.gallery.folder.segment import Row
+from nearkin.gallery.store import Listed, Revision, Template
 
 FILE = "gallery.db"
 
@@ -32,10 +33,6 @@ _LIVING = "erased IS NULL AND coalesce(expires > ?, 1)"
 _AMONG = "IN (SELECT value FROM json_each(?))"
 
 
-def is_gallery(folder: str | os.PathLike[str]) -> bool:
-    return os.path.isfile(Path(folder, FILE))
-
-
 class SqliteStore:
     """Uses the rollback journal: a write-ahead log would keep erased rows until a checkpoint.
 
@@ -43,8 +40,8 @@ class SqliteStore:
     """
 
     def __init__(self, folder: Path, *, create: bool) -> None:
-        self._folder, self._local = folder, threading.local()
-        if not is_gallery(folder):
+        self._folder, self.place, self._local = folder, str(folder), threading.local()
+        if not os.path.isfile(folder / FILE):
             if not create:
                 raise NearkinError(f"There is no gallery at {folder}. To create one, enrol with a model (--model).")
             _make_room(folder)
@@ -67,7 +64,14 @@ class SqliteStore:
             with db:
                 yield
 
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
+        """A writer that waited to commit would lock out all readers. This way it waits to begin."""
+        with self.transaction(write=os.access(self._folder, os.W_OK)):
+            yield
+
     def version(self) -> int:
+        """A number that changes with every write, by anybody. It is cheap, and needs no transaction."""
         lock, db = self._connections[False]
         with lock, self._errors():
             return db.execute("PRAGMA data_version").fetchone()[0]
@@ -126,6 +130,10 @@ class SqliteStore:
     ) -> list[Template]:
         return self._select(Template, "id", identities, digests)
 
+    def following(self, after: int, limit: int) -> list[Template]:
+        query = f"SELECT {', '.join(Template._fields)} FROM templates WHERE {_LIVING} AND id > ? ORDER BY id LIMIT ?"
+        return [*map(Template._make, self._run(query, time.time(), after, limit))]
+
     def listing(self, identities: Collection[str] | None = None) -> list[Listed]:
         return self._select(Listed, "identity, id", identities, None)
 
@@ -138,10 +146,12 @@ class SqliteStore:
         return dict(self._run(f"SELECT id, {column} FROM templates WHERE id {_AMONG}", json.dumps([*ids])))
 
     def vectors(self, after: int, last: int, limit: int) -> list[Row]:
+        """The first templates after an id, up to the id `last`."""
         query = "SELECT id, mark, identity, vector FROM templates WHERE id > ? AND id <= ? AND erased IS NULL"
         return self._run(f"{query} ORDER BY id LIMIT ?", after, last, limit).fetchall()
 
     def values(self, key: str, after: int) -> list[tuple[int, Any]]:
+        """Id and value for each template after an id that has this key in its metadata."""
         rows = self._run(
             "SELECT t.id, j.value, j.type IN ('array', 'object'), j.type IN ('true', 'false') "
             "FROM templates t, json_each(t.metadata) j WHERE t.id > ? AND j.key = ?",
@@ -153,9 +163,11 @@ class SqliteStore:
         ]
 
     def checksum(self, after: int) -> int:
+        """The sum of the marks after an id."""
         return self._run("SELECT sum(mark) FROM templates WHERE id > ?", after).fetchone()[0] or 0
 
     def erased(self, revision: int) -> list[int]:
+        """Ids erased since `Revision.templates` was this. Old ones may be missing, as the checksum then shows."""
         return [id for (id,) in self._run("SELECT id FROM templates WHERE erased > ?", revision)]
 
     def expired(self) -> list[int]:
@@ -165,6 +177,7 @@ class SqliteStore:
         return self._run("SELECT min(expires) FROM templates WHERE expires > ?", time.time()).fetchone()[0] or math.inf
 
     def compact(self) -> None:
+        """Take back the room of erased templates, if that is due. It makes its own transaction."""
         due = f"SELECT emptied >= max(size, {_FEWEST_EMPTIED}) FROM revision"
         with self.transaction():
             if not self._run(due).fetchone()[0]:
@@ -172,18 +185,15 @@ class SqliteStore:
         with self.transaction(write=True):
             drop_emptied(self._local.db)
 
-    def copy(self, folder: Path) -> None:
-        if is_gallery(folder):
-            raise NearkinError(f"{folder} is a gallery already. Choose a new folder, or delete that one first.")
+    def copy_pages(self, folder: Path) -> None:
+        """A backup that is many times faster than one row by row. It makes its own transaction."""
+        if os.path.isfile(folder / FILE):
+            raise NearkinError(f"{folder} is a gallery already. Choose a new place, or delete that one first.")
         _make_room(folder)
-        with replacing(folder / FILE) as file, self._errors(), ExitStack() as stack:
+        with replacing(folder / FILE) as file, self.frozen():
             os.chmod(file.name, 0o600)
-            names = (self._folder / FILE, self._folder / FILE, file.name)
-            guard, source, target = (stack.enter_context(closing(_connect(name))) for name in names)
-            # A writer that waited to commit would lock out all readers. This way it waits to begin.
-            with suppress(sqlite3.OperationalError):  # where nobody can write
-                guard.execute("BEGIN IMMEDIATE")
-            source.backup(target)
+            with closing(_connect(self._folder / FILE)) as source, closing(_connect(file.name)) as target:
+                source.backup(target)
         sync_folder(folder)
 
     def close(self) -> None:

@@ -7,9 +7,9 @@ from typing import TypeVar
 import numpy as np
 
 from nearkin.gallery.approximate import Allowed
-from nearkin.gallery.cache import Cache
-from nearkin.gallery.index import Index
-from nearkin.gallery.segment import Segment
+from nearkin.gallery.folder.cache import Cache
+from nearkin.gallery.folder.index import Index
+from nearkin.gallery.folder.segment import Segment
 from nearkin.neighbors import Array, PointsInPlace, closest
 
 T = TypeVar("T")

@@ -7,19 +7,14 @@ from typing import Self
 
 import numpy as np
 
-from nearkin.gallery.store import Row
+from nearkin.gallery.store import unpack
 from nearkin.model.seen import name_digests
 from nearkin.neighbors import Array, PointsInPlace
 
+Row = tuple[int, int, str, bytes]
+"""A template's id, mark, identity and vector."""
+
 _ROWS_AT_ONCE = 8_192
-
-
-def unpack(vectors: Sequence[bytes], dim: int) -> Array:
-    return np.frombuffer(b"".join(vectors), "<f4").reshape(-1, dim)
-
-
-def pack(vectors: Array) -> bytes:
-    return vectors.astype("<f4", copy=False).tobytes()
 
 
 def spans(starts: Array, lengths: Array) -> Array:

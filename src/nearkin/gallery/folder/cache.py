@@ -19,7 +19,7 @@ import numpy as np
 from nearkin.files import replacing, sync_folder
 from nearkin.gallery.approximate import Approximate, Tuning
 from nearkin.gallery.cells import NO_CELL, Cells, recentre
-from nearkin.gallery.segment import Segment
+from nearkin.gallery.folder.segment import Segment
 from nearkin.neighbors import Array
 
 FOLDER, _STATE = "index", "state.json"

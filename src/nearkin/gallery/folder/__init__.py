@@ -1,0 +1,1 @@
+"""A gallery in a folder: SQLite, and a cache of mapped files to search."""

@@ -1,0 +1,37 @@
+"""The values of one key of the metadata, held in memory for filters."""
+
+import numpy as np
+
+from nearkin.gallery.filters import Condition, Term, terms
+from nearkin.gallery.folder.sqlite import SqliteStore
+from nearkin.gallery.store import Revision
+from nearkin.neighbors import Array
+
+
+class Column:
+    def __init__(self, key: str) -> None:
+        self._key, self._first, self._last = key, 0, 0
+        self._ids, self._codes, self._numbers = np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0)
+        self._code_of: dict[Term, int] = {}
+
+    def matching(self, store: SqliteStore, condition: Condition) -> Array:
+        """Ids, among which some may have been erased."""
+        self._catch_up(store)
+        if condition.among is None:
+            return self._ids[(self._numbers >= condition.low) & (self._numbers <= condition.high)]
+        return self._ids[np.isin(self._codes, [self._code_of[term] for term in condition.among & self._code_of.keys()])]
+
+    def is_stale(self, revision: Revision) -> bool:
+        """It keeps the values of erased templates, so it is best read anew once the gallery has turned over."""
+        return revision.last - self._first > 2 * revision.size + 1_000
+
+    def _catch_up(self, store: SqliteStore) -> None:
+        found = [(id, term) for id, value in store.values(self._key, self._last) for term in terms(value)]
+        revision = store.revision()
+        self._first, self._last = self._first if self._last else revision.last - revision.size, revision.last
+        if found:
+            codes = [self._code_of.setdefault(term, len(self._code_of)) for _, term in found]
+            self._ids, self._codes = np.append(self._ids, [id for id, _ in found]), np.append(self._codes, codes)
+            self._numbers = np.append(
+                self._numbers, [np.nan if form == "text" else value for _, (form, value) in found]
+            )

@@ -1,0 +1,105 @@
+"""Connections to one database: made when they are needed, kept for the next time, and replaced when they have died."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+from urllib.parse import unquote
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+
+from nearkin.errors import NearkinError, StoreError
+
+_FORM = "postgresql://USER:PASSWORD@HOST:PORT/DATABASE?gallery=NAME"
+_DEFAULTS = {"connect_timeout": 10, "keepalives_idle": 30, "tcp_user_timeout": 60_000, "application_name": "nearkin"}
+_SESSION = """SELECT
+    set_config('search_path', concat_ws(', ', %s::text, (
+        SELECT extnamespace::regnamespace::text FROM pg_extension WHERE extname = 'vector'), 'public'), false),
+    set_config('hnsw.iterative_scan', 'strict_order', false),
+    set_config('jit', 'off', false),
+    CASE current_setting('synchronous_commit') WHEN 'off' THEN set_config('synchronous_commit', 'on', false) END"""
+
+
+class Connection(psycopg.Connection[Any]):
+    effort = 0
+    """The `hnsw.ef_search` that it was last given."""
+
+
+class Connections:
+    def __init__(self, url: str) -> None:
+        base, _, query = url.partition("?")
+        options = [each for each in query.split("&") if each and not each.startswith("gallery=")]
+        name = "".join(unquote(each[8:]) for each in query.split("&") if each.startswith("gallery="))
+        # libpq would take a part of such a password for the host, and quote it in its error.
+        authority, _, rest = url.partition("://")[2].partition("/")
+        is_clear = authority.count("@") <= 1 and "@" not in rest and "?" not in authority.rpartition("@")[0]
+        try:
+            if not is_clear or not url.startswith(("postgresql://", "postgres://")):
+                raise psycopg.ProgrammingError
+            self._options: dict[str, Any] = _DEFAULTS | conninfo_to_dict(
+                "?".join([base, "&".join(options)]).rstrip("?")
+            )
+        except (psycopg.ProgrammingError, ValueError):
+            raise NearkinError(
+                f"A gallery's URL is a str such as {_FORM}. Percent-encode signs in the password."
+            ) from None
+        if not re.fullmatch("[a-z0-9_]{0,50}", name):
+            raise NearkinError("A gallery's name in a database has up to 50 small letters, digits and underscores.")
+        self.schema = f"nearkin_{name}" if name else "nearkin"
+        host = ":".join(str(self._options[each]) for each in ("host", "port") if each in self._options)
+        self.place = f"postgresql://{host}/{self._options.get('dbname', '')}" + f"?gallery={name}" * bool(name)
+        self._idle: list[Connection] | None = []
+
+    @contextmanager
+    def begun(
+        self, statement: str, values: Sequence[Any] | None = None, *, effort: int = 0, prepare: bool | None = None
+    ) -> Iterator[psycopg.Cursor[Any]]:
+        """Run a first statement, which must change nothing: if a kept connection has died, it runs on another."""
+        with self._errors():
+            while True:
+                connection, is_kept = self._take()
+                try:
+                    if effort and effort != connection.effort:
+                        connection.execute("SELECT set_config('hnsw.ef_search', %s, false)", [str(effort)])
+                        connection.effort = effort
+                    cursor = connection.execute(statement, values, prepare=prepare)
+                    break
+                except BaseException as error:
+                    has_died = connection.broken and isinstance(error, psycopg.OperationalError)
+                    connection.close()
+                    if not (is_kept and has_died):
+                        raise
+            try:
+                with cursor:
+                    yield cursor
+            finally:
+                if self._idle is None or connection.info.transaction_status != psycopg.pq.TransactionStatus.IDLE:
+                    connection.close()  # which rolls back
+                else:
+                    self._idle.append(connection)
+
+    def close(self) -> None:
+        idle, self._idle = self._idle or [], None
+        for connection in idle:
+            connection.close()
+
+    def _take(self) -> tuple[Connection, bool]:
+        if self._idle is None:
+            raise NearkinError(f"The gallery {self.place} is closed.")
+        try:
+            return self._idle.pop(), True
+        except IndexError:
+            connection = Connection.connect(autocommit=True, **self._options)
+            connection.execute(_SESSION, [self.schema])
+            return connection, False
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (psycopg.DataError, psycopg.errors.ProgramLimitExceeded) as error:
+            raise NearkinError(f"PostgreSQL cannot take this: {str(error).splitlines()[0]}.") from error
+        except psycopg.Error as error:
+            # Further lines may quote a statement, and with it a vector.
+            raise StoreError(f"The gallery {self.place} cannot be used: {str(error).splitlines()[0]}.") from error

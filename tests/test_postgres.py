@@ -1,0 +1,145 @@
+import logging
+import threading
+import traceback
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import psycopg
+import pytest
+from postgres import PASSWORD
+from serving import served
+from toy import clusters, vector_model
+
+from nearkin import Gallery, Model, NearkinError
+from nearkin.errors import StoreError
+from nearkin.kinds.photo import Photo
+from nearkin.workflows.signatures import write_signatures
+
+MODEL = vector_model()
+VECTORS, LABELS = clusters(600, 5, noise=0.3)
+
+
+@pytest.fixture
+def url(database):
+    return database.new_gallery()
+
+
+def test_a_large_gallery_has_an_index_and_a_rare_filter_still_gives_k(url, database):
+    with Gallery(url, Model.for_vectors(16)) as gallery, Gallery(url) as other:
+        other.search(VECTORS[0])
+        gallery.enroll_many(LABELS, VECTORS, metadata=[{"row": row, "even": row % 2} for row in range(3_000)])
+        assert (gallery.info()["index"], gallery.info()["recall"] >= 0.99) == ("approximate", True)
+        probes = clusters(50, 1, seed=7)[0]
+        for options in [{}, {"distinct": True}, {"where": {"even": 1}}, {"where": {"row": {"min": 2_985}}}]:
+            found, exact = (other.search(probes, exact=each, **options).distances for each in (False, True))
+            assert found.shape == (50, 10)
+            assert np.mean(found <= exact[:, -1:] + 1e-6) > 0.97
+        assert gallery.identify(VECTORS[7], threshold=1).identity == "1"
+        gallery.rebuild(Model.for_vectors(8), (clusters(600, 1, 8)[0], range(600)))
+        assert other.info()["index"] == "exact"
+
+
+def test_identify_states_the_same_threshold_as_a_folder(url, tmp_path):
+    answers = []
+    for place in (url, tmp_path):
+        with Gallery(place, vector_model(30)) as gallery:
+            doubles = gallery.enroll_many([*LABELS[:1_500:3], "twin"], VECTORS[[*range(0, 1_500, 3), 3]]).doubles
+            found = gallery.identify(VECTORS[1])
+            answers.append(
+                (found.identity, found.fpir, round(found.threshold, 4), {(each.a, each.b) for each in doubles})
+            )
+    assert answers[0] == answers[1]
+
+
+def test_a_gallery_moves_up_and_back_whole(url, tmp_path, cli):
+    data = write_signatures(tmp_path / "data", range(3), 2)
+    with Gallery(tmp_path / "g", Model(Photo((12, 12)), 432, threshold=0.5)) as first:
+        first.enroll_from(data, metadata={"nul": "\0", "é": [1, "2"]}, expires="1d")
+        assert PASSWORD not in cli("backup", tmp_path / "g", url).out
+        assert "a gallery already" in cli("backup", tmp_path / "g", url).err
+        assert PASSWORD not in cli("backup", url, tmp_path / "back", "--json").out
+        for place in (url, tmp_path / "back"):
+            with Gallery(place) as copy:
+                assert (copy.list(), copy.thumbnail("writer001")) == (first.list(), first.thumbnail("writer001"))
+                assert copy.sync(data).added == 0
+    assert cli("verify", url, "writer001", data / "writer001/0.png").status == 0
+    assert cli("info", url, "--json").json["templates"] == 6
+
+
+def test_galleries_share_a_database_and_services_a_gallery(url, database):
+    with Gallery(url, MODEL) as one, Gallery(url) as two, Gallery(database.new_gallery(), MODEL) as apart:
+        with served(one) as first, served(two) as second:
+            first.post("/v1/identities/ann/templates", json={"item": VECTORS[0].tolist()})
+            assert second.post("/v1/identify", json={"item": VECTORS[1].tolist()}).json()["identity"] == "ann"
+            assert second.get("/v1/identities?after=%00").status_code == 422
+        assert apart.list() == []
+
+
+def test_many_create_and_write_at_once(url):
+    def work(number):
+        with Gallery(url, MODEL) as gallery:
+            gallery.enroll(str(number % 4), VECTORS[number % 2 :][:3])
+            return gallery.search(VECTORS[2], 1).distances[0, 0]
+
+    with ThreadPoolExecutor(8) as pool:
+        assert max(pool.map(work, range(16))) < 1e-6
+    with Gallery(url) as gallery:
+        assert (gallery.info()["identities"], gallery.info()["templates"]) == (4, 12)
+
+
+def test_a_dropped_connection_or_a_crash_costs_no_acknowledged_write(url, database):
+    with Gallery(url, MODEL) as gallery, psycopg.connect(database.url, autocommit=True) as admin:
+        admin.execute("SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE application_name = 'nearkin'")
+        assert gallery.search(VECTORS[0]).distances.shape == (1, 0)
+        acknowledged, enough = [], threading.Event()
+
+        def write():
+            for number in range(600):
+                gallery.enroll(str(number), VECTORS[number:][:3])
+                acknowledged.append(str(number))
+                number == 20 and enough.set()
+
+        with ThreadPoolExecutor(1) as pool:
+            writer = pool.submit(write)
+            assert enough.wait(60)
+            database.crash()
+            try:
+                assert isinstance(writer.exception(), StoreError)
+            finally:
+                database.start()
+        held = {entry.identity: entry.templates for entry in gallery.list()}
+        assert (set(acknowledged) <= held.keys(), set(held.values())) == (True, {3})
+        database.crash()
+        database.start()
+        assert gallery.enroll("late", VECTORS[0]).added == 1
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda url: url,
+        lambda url: url.replace("owner", "stranger"),
+        lambda url: url.replace("/postgres?", "/absent?"),
+        lambda url: url.replace("gallery=", "nonsense="),
+        lambda url: url + "-Bad",
+        lambda url: url.replace("postgresql", "postgresql+psycopg"),
+        lambda url: url.replace("://", ":/"),
+        *(lambda url, sign=sign: url.replace(PASSWORD, f"x{sign}{PASSWORD}") for sign in "@/?% "),
+    ],
+)
+def test_a_password_never_shows(url, cli, caplog, tmp_path, monkeypatch, change):
+    monkeypatch.chdir(tmp_path)
+    caplog.set_level(logging.DEBUG)
+    with pytest.raises(NearkinError) as caught:
+        Gallery(change(url))
+    said = "".join(traceback.format_exception(caught.value)) + cli("list", change(url)).err + caplog.text
+    assert PASSWORD not in said + cli("embed", url, "data", "-o", "x.npy").err
+    assert [*tmp_path.iterdir()] == []
+
+
+def test_a_newer_format_is_refused(url, database):
+    Gallery(url, MODEL).close()
+    with psycopg.connect(database.url) as admin:
+        admin.execute(f"UPDATE nearkin_{url.rpartition('=')[2]}.revision SET format = 99")
+    with pytest.raises(NearkinError, match="newer nearkin"):
+        Gallery(url)
