@@ -2,13 +2,21 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint
+# PostgreSQL refuses to run as root, so for root it lies where another user can reach it.
+POSTGRES ?= $(if $(filter 0,$(shell id -u)),/opt/nearkin-postgres,$(CURDIR)/.postgres)
+export POSTGRES_BIN ?= $(POSTGRES)/bin
+
+.PHONY: demo test lint postgres
 
 demo: $(VENV)/.train
 	$(BIN)/nearkin demo
 
-test: $(VENV)/.dev
-	$(BIN)/pytest -q
+test: $(VENV)/.dev postgres
+	$(BIN)/pytest -q -rs
+
+postgres:
+	@test -x "$(POSTGRES_BIN)/initdb" || micromamba create -qy -p "$(POSTGRES)" -c conda-forge postgresql pgvector \
+		|| echo "micromamba could not get PostgreSQL with pgvector. Its tests are skipped unless initdb is on the PATH."
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 PASSWORD = "s3cret-word"
-MISSING = "PostgreSQL with pgvector is not installed: `make postgres` gets it, or POSTGRES_BIN names its programs."
+MISSING = "PostgreSQL with pgvector is not installed: `make test` gets it with micromamba, or POSTGRES_BIN names its programs."
 
 
 def programs():
@@ -17,7 +17,6 @@ def programs():
     on_path = shutil.which("initdb")
     places = [
         os.environ.get("POSTGRES_BIN"),
-        Path(__file__).parents[1] / ".postgres/bin",
         on_path and Path(on_path).parent,
     ]
     for place in filter(None, places):

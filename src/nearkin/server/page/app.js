@@ -43,7 +43,7 @@ function keyValues(text) {
 }
 
 async function unlock() {
-  const info = await ask("GET", "info").catch((error) => {
+  const info = await call("GET", "info").catch((error) => {
     if (error.status !== 403) throw error; // 403 is for the gate's key
   });
   views = info ? ["gate", "enrol", "search", "identities"] : ["gate"];
