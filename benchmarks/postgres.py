@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 PASSWORD = "s3cret-word"
-MISSING = "PostgreSQL with pgvector is not installed: `make test` gets it with micromamba, or POSTGRES_BIN names its programs."
+MISSING = "PostgreSQL with pgvector is not installed: see `make postgres`, or set POSTGRES_BIN."
 
 
 def programs():

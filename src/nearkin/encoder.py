@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -22,7 +22,7 @@ class Encoder:
     def __init__(self, onnx: bytes, parallel: bool = True) -> None:
         """Unless `parallel`, a run takes one core, for callers that have threads of their own."""
         self._onnx, self._parallel = onnx, parallel
-        self._session = _session(onnx, cores() if parallel else 1)
+        self._with_threads = cache(partial(_session, onnx))
         self._inputs = self._session.get_inputs()
         self._outputs = [each.name for each in self._session.get_outputs()]
 
@@ -51,13 +51,13 @@ class Encoder:
         """The outputs for `inputs(batch)` of each batch. With many, each core takes whole batches and never waits."""
         if len(batches) < 4 * cores():
             return [self(inputs(batch)) for batch in batches]
-        session = self._one_core
+        session = self._with_threads(1)
         with ThreadPoolExecutor(cores()) as pool:
             return list(pool.map(lambda batch: self._run(session, inputs(batch), self._outputs[:1])[0], batches))
 
-    @cached_property
-    def _one_core(self) -> Any:
-        return _session(self._onnx, 1)
+    @property
+    def _session(self) -> Any:
+        return self._with_threads(cores() if self._parallel else 1)
 
     def _run(self, session: Any, inputs: Array, outputs: list[str]) -> list[Array]:
         feed: dict[str, Array] = {

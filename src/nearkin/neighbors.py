@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar, copy_context
 from copy import copy
 from functools import cache
 from typing import Any, Self, TypeVar
@@ -22,13 +23,21 @@ _FEW_MINIMA = 16
 _FOLD = 32
 # The limit on BLAS threads is process-wide, so two scans must not restore it across each other.
 _ONE_SCAN = threading.Lock()
+_ONE_CORE = ContextVar("one core", default=False)
 
 
 def cores() -> int:
-    """How many processors this process may use. NEARKIN_CORES can say so."""
-    if (given := os.environ.get("NEARKIN_CORES", "")).isdecimal():
-        return max(int(given), 1)
+    """How many processors the present work may use."""
+    if _ONE_CORE.get():
+        return 1
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def with_one_core(work: Callable[[], T]) -> T:
+    """For a caller that keeps the other cores busy itself, so that more threads would only get in the way."""
+    context = copy_context()
+    context.run(_ONE_CORE.set, True)
+    return context.run(work)
 
 
 def slices(total: int, size: int) -> Iterator[slice]:

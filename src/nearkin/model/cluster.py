@@ -14,6 +14,7 @@ from nearkin.data import Region
 from nearkin.errors import NearkinError, require_extra
 from nearkin.model.bulk import Converted, Workers, encode_piece
 from nearkin.model.model import Model
+from nearkin.neighbors import with_one_core
 
 _QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_DATA_DISABLE_PROGRESS_BARS": "1"}
 # A cluster that is started here listens on the loopback interface alone. Even with its reports off, Ray asks the
@@ -74,9 +75,12 @@ def _spread(model: Any, pieces: Iterable[Any], enrolling: bool) -> Iterator[Conv
 
 
 def _work(job: dict[str, bytes], model: Any, enrolling: bool) -> dict[str, bytes]:
-    os.environ["NEARKIN_CORES"] = "1"
     try:
-        return {"result": pickle.dumps(encode_piece(_loaded(model), pickle.loads(job["piece"]), enrolling))}
+        return {
+            "result": pickle.dumps(
+                with_one_core(partial(encode_piece, _loaded(model), pickle.loads(job["piece"]), enrolling))
+            )
+        }
     except NearkinError as error:
         return {"result": pickle.dumps(error)}
 

@@ -32,7 +32,7 @@ _EXPIRE_EVERY = 60
 
 def create_app(gallery: Gallery, keys: Keys) -> FastAPI:
     """An ASGI application. The caller closes the gallery."""
-    readers, writers, registry = ThreadPoolExecutor(cores()), ThreadPoolExecutor(_WRITERS), CollectorRegistry()
+    readers, writers, registry = ThreadPoolExecutor(cores() + 1), ThreadPoolExecutor(_WRITERS), CollectorRegistry()
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:

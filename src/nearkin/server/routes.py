@@ -4,12 +4,14 @@ import asyncio
 from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import replace
+from functools import partial
 from typing import Annotated, Any, TypeVar
 
 from fastapi import APIRouter, HTTPException, Query, Request
 
 from nearkin.gallery import Enrolment, Entry, Gallery, Identification
 from nearkin.model import Decision
+from nearkin.neighbors import with_one_core
 from nearkin.server.answers import Erased, Neighbors, Page, Problem
 from nearkin.server.bodies import Compare, Enroll, Identify, Search, Verify, described
 from nearkin.server.reading import read
@@ -23,8 +25,17 @@ def routes(gallery: Gallery, readers: Executor, writers: Executor) -> APIRouter:
     """A write may wait for the disk or for an index, so it takes no reader's place."""
     router = APIRouter(prefix="/v1", responses={"4XX": {"model": Problem}, 503: {"model": Problem}})
 
+    under_way = 0
+
     async def run(call: Callable[[], T], workers: Executor = readers) -> T:
-        return await asyncio.get_running_loop().run_in_executor(workers, call)
+        """A request that is alone gets all cores. Many get one each."""
+        nonlocal under_way
+        under_way += 1
+        try:
+            work = partial(with_one_core, call) if under_way > 1 and workers is readers else call
+            return await asyncio.get_running_loop().run_in_executor(workers, work)
+        finally:
+            under_way -= 1
 
     @router.post(f"{_IDENTITY}/templates", openapi_extra=described(Enroll))
     async def enroll(identity: str, request: Request) -> Enrolment:
