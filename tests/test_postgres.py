@@ -13,7 +13,7 @@ from toy import clusters, vector_model
 from nearkin import Gallery, Model, NearkinError
 from nearkin.errors import StoreError
 from nearkin.kinds.photo import Photo
-from nearkin.workflows.signatures import write_signatures
+from nearkin.workflows.signatures import sign, write_signatures
 
 MODEL = vector_model()
 VECTORS, LABELS = clusters(600, 5, noise=0.3)
@@ -37,6 +37,14 @@ def test_a_large_gallery_has_an_index_and_a_rare_filter_still_gives_k(url, datab
         assert gallery.identify(VECTORS[7], threshold=1).identity == "1"
         gallery.rebuild(Model.for_vectors(8), (clusters(600, 1, 8)[0], range(600)))
         assert other.info()["index"] == "exact"
+
+
+def test_a_search_notices_that_another_process_has_rebuilt(url):
+    with Gallery(url, Model(Photo((8, 8)), 192)) as gallery, Gallery(url) as other:
+        gallery.enroll("ann", sign(1, 0))
+        other.search(sign(1, 0))
+        gallery.rebuild(Model(Photo((6, 6)), 108), ([sign(1, 0)], ["ann"]))
+        assert other.search(sign(1, 0)).distances.tolist() == [[0]]
 
 
 def test_identify_states_the_same_threshold_as_a_folder(url, tmp_path):

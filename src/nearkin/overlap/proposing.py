@@ -14,7 +14,8 @@ _ROWS_AT_ONCE = 500
 
 def each_of(count: int) -> int:
     """How many others to propose for each of so many. For a class, that is all."""
-    return min(count - 1, max(_FEWEST_EACH, 2 * _ALL_PAIRS_UP_TO // max(count, 1)))
+    is_small = count * (count - 1) // 2 <= _ALL_PAIRS_UP_TO
+    return count - 1 if is_small else min(count - 1, max(_FEWEST_EACH, _ALL_PAIRS_UP_TO // count))
 
 
 def propose(corpus: Corpus) -> Array:

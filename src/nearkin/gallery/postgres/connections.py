@@ -1,12 +1,15 @@
 """Connections to one database: made when they are needed, kept for the next time, and replaced when they have died."""
 
 import re
+import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
+import numpy as np
 import psycopg
+from psycopg.adapt import Dumper
 from psycopg.conninfo import conninfo_to_dict
 
 from nearkin.errors import NearkinError, StoreError
@@ -19,6 +22,27 @@ _SESSION = """SELECT
     set_config('hnsw.iterative_scan', 'strict_order', false),
     set_config('jit', 'off', false),
     CASE current_setting('synchronous_commit') WHEN 'off' THEN set_config('synchronous_commit', 'on', false) END"""
+
+
+class Sent(NamedTuple):
+    """A vector as a parameter, from its little-endian bytes."""
+
+    vector: bytes
+
+    def as_binary(self) -> bytes:
+        return struct.pack(">HH", len(self.vector) // 4, 0) + swapped(self.vector)
+
+
+class _SentDumper(Dumper):
+    format = psycopg.pq.Format.BINARY
+
+    def dump(self, sent: Sent) -> bytes:
+        return sent.as_binary()
+
+
+def swapped(vector: bytes) -> bytes:
+    """PostgreSQL sends and takes the high byte first."""
+    return np.frombuffer(vector, np.uint32).byteswap().tobytes()
 
 
 class Connection(psycopg.Connection[Any]):
@@ -91,6 +115,7 @@ class Connections:
             return self._idle.pop(), True
         except IndexError:
             connection = Connection.connect(autocommit=True, **self._options)
+            connection.adapters.register_dumper(Sent, _SentDumper)
             connection.execute(_SESSION, [self.schema])
             return connection, False
 

@@ -48,8 +48,9 @@ class PostgresHandle(Handle):
             if all(found) or self._look_again()[0].revision == binding.revision:
                 break
         width = min(map(len, found), default=0)  # templates may be erased between two statements
-        table = np.array([hits[:width] for hits in found], object).reshape(len(found), width, 3)
-        return [table[..., 0].astype(np.float32), table[..., 1], table[..., 2].astype(np.int64)]
+        columns = [*zip(*(hit for hits in found for hit in hits[:width]), strict=True)] or [()] * 3
+        types = (np.float32, object, np.int64)
+        return [np.array(each, type).reshape(len(found), width) for each, type in zip(columns, types, strict=True)]
 
     def _look_again(self) -> tuple[Binding, Finder]:
         binding, roster = self.roster()

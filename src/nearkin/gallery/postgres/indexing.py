@@ -43,7 +43,6 @@ def _build_and_tune(store: PostgresStore, binding: Binding, size: int) -> None:
             f"CREATE INDEX IF NOT EXISTS nearest ON templates USING hnsw ((vector::vector({dim})) vector_l2_ops) "
             "WITH (ef_construction = 100); ANALYZE templates"
         )
-        store.run("UPDATE revision SET indexed = %s", size)
         names = [name for (name,) in store.run("SELECT identity FROM templates ORDER BY random() LIMIT %s", _QUERIES)]
         queries = unpack([*{each.identity: each.vector for each in store.templates(names)}.values()], dim)
     # Each query finds itself first, which proves nothing.
@@ -56,5 +55,5 @@ def _build_and_tune(store: PostgresStore, binding: Binding, size: int) -> None:
             break
     with store.transaction(write=True):
         if store.revision().model == binding.revision:
-            store.run("UPDATE revision SET effort = %s, recall = %s", effort, round(recall, 4))
+            store.run("UPDATE revision SET indexed = %s, effort = %s, recall = %s", size, effort, round(recall, 4))
             store.model_changed()  # by which other processes learn of it

@@ -1,15 +1,14 @@
 """Nearest templates by SQL."""
 
-import json
 import time
 from typing import Any, NamedTuple
 
 from nearkin.gallery.filters import Condition
-from nearkin.gallery.postgres.connections import Connections
+from nearkin.gallery.postgres.connections import Connections, Sent
 from nearkin.gallery.postgres.store import LIVING, code
-from nearkin.neighbors import Array, slices
+from nearkin.gallery.store import pack
+from nearkin.neighbors import Array
 
-_PROBES_AT_ONCE = 200
 _DEPTHS = (2, 8, 64)
 _IN_RANGE = "EXISTS (SELECT FROM unnest(number_keys, numbers) n (k, v) WHERE k = %s AND v BETWEEN %s AND %s)"
 
@@ -73,16 +72,15 @@ class Finder(NamedTuple):
                 if is_range
                 else [[code(each.key, term) for term in each.among or ()]]
             )
-        every = f"SELECT {vector} <-> probe AS distance, identity, id FROM templates WHERE {' AND '.join(conditions)}"
-        statement = (
-            f"SELECT number, hit.* FROM unnest(%s::vector[]) WITH ORDINALITY p (probe, number), "
-            f"LATERAL ({query.format(all=every)}) hit WHERE (SELECT model FROM revision) = %s"
+        # The subquery on the model runs once, before any distance, so vectors of two lengths never meet.
+        conditions.append("(SELECT model FROM revision) = %s")
+        every = (
+            f"SELECT {vector} <-> %b::vector AS distance, identity, id FROM templates WHERE {' AND '.join(conditions)}"
         )
-        found: list[list[Hit]] = [[] for _ in probes]
-        for rows in slices(len(probes), _PROBES_AT_ONCE):
-            given = [[*map(json.dumps, probes[rows].tolist())], *values, min(k, 2**62), self.model]
+        statement, values, found = query.format(all=every), [*values, self.model, min(k, 2**62)], []
+        for probe in probes:
+            given = [Sent(pack(probe)), *values]
             # How rare a filter is decides the plan, so that plan must not be kept.
             with self.connections.begun(statement, given, effort=self.effort or 0, prepare=not self.where) as cursor:
-                for number, *hit in cursor.fetchall():
-                    found[rows.start + number - 1].append(Hit(*hit))
-        return [sorted(hits) for hits in found]
+                found.append([*map(Hit._make, cursor.fetchall())])
+        return found

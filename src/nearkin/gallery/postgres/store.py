@@ -1,7 +1,6 @@
 """A store in one schema of a PostgreSQL database."""
 
 import json
-import struct
 import threading
 import time
 from collections.abc import Collection, Iterator, Sequence
@@ -9,12 +8,11 @@ from contextlib import AbstractContextManager, contextmanager
 from hashlib import sha256
 from typing import Any
 
-import numpy as np
 import psycopg
 
 from nearkin.errors import NearkinError, StoreError
 from nearkin.gallery.filters import Term, terms
-from nearkin.gallery.postgres.connections import Connections
+from nearkin.gallery.postgres.connections import Connections, Sent, swapped
 from nearkin.gallery.store import Listed, Revision, Template
 
 FORMAT = 1
@@ -114,8 +112,7 @@ class PostgresStore:
         with self._local.cursor.copy(f"COPY templates ({columns}) FROM STDIN (FORMAT binary)") as copy:
             copy.set_types(_TYPES)
             for id, (identity, digest, vector, *others, _) in enumerate(templates, revision.last + 1):
-                sent = struct.pack(">HH", len(vector) // 4, 0) + _swapped(vector)
-                copy.write_row((identity, digest, sent, *others, id, *_for_filters(str(others[0]))))
+                copy.write_row((identity, digest, Sent(vector).as_binary(), *others, id, *_for_filters(str(others[0]))))
         self._count(len(templates), new_names)
         self.run("UPDATE revision SET last = last + %s", len(templates))
 
@@ -171,7 +168,7 @@ class PostgresStore:
     def _templates(self, condition: str, *values: object) -> list[Template]:
         query = f"SELECT {_SELECTED} FROM templates WHERE {LIVING} {condition}"
         rows = self._local.cursor.execute(query, [time.time(), *values], binary=True)
-        return [Template(identity, digest, _swapped(sent[4:]), *others) for identity, digest, sent, *others in rows]
+        return [Template(identity, digest, swapped(sent[4:]), *others) for identity, digest, sent, *others in rows]
 
     def _count_among(self, names: Collection[str]) -> int:
         query = "SELECT count(*) FROM unnest(%s::text[]) n WHERE EXISTS (SELECT FROM templates WHERE identity = n)"
@@ -208,11 +205,6 @@ class PostgresStore:
 def _among(**allowed: Collection[Any] | None) -> tuple[str, list[list[Any]]]:
     given = {column: [*values] for column, values in allowed.items() if values is not None}
     return " ".join(f"AND {column} = ANY(%s)" for column in given), [*given.values()]
-
-
-def _swapped(vector: bytes) -> bytes:
-    """PostgreSQL sends and takes the high byte first."""
-    return np.frombuffer(vector, np.uint32).byteswap().tobytes()
 
 
 def _for_filters(metadata: str) -> tuple[list[Any] | None, ...]:
