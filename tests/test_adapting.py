@@ -88,14 +88,14 @@ def test_whitening_needs_no_torch(text_model, tmp_path):
 def test_fine_tuning_resumes_after_ctrl_c(text_base, tmp_path, monkeypatch, caplog):
     from nearkin.training.deep.batches import Batches
 
-    def stop_at_step_3(batches, step, draw=Batches.__getitem__):
+    def stop_at_step_3(batches, step, *place, draw=Batches.draw):
         if step == 3 and batches.size <= 64:
             raise KeyboardInterrupt
-        return draw(batches, step)
+        return draw(batches, step, *place)
 
     options = {"base": text_base, "steps": 6, "loss": "arcface"}
     with monkeypatch.context() as patch:
-        patch.setattr(Batches, "__getitem__", stop_at_step_3)
+        patch.setattr(Batches, "draw", stop_at_step_3)
         assert nearkin.train(questions(range(24), 8), tmp_path / "m", **options).training["interrupted"]
     assert not nearkin.train(questions(range(24), 8), tmp_path / "m", resume=True, **options).training["interrupted"]
     assert "Going on from step" in caplog.text

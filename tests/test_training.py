@@ -46,13 +46,13 @@ def test_steps_with_a_seed_repeat_exactly_and_leave_torchs_generator_alone(small
 
 
 def test_ctrl_c_saves_the_best_so_far_and_resume_ends_where_one_run_would(small, reference, tmp_path, monkeypatch):
-    def interrupted(self, step, original=Batches.__getitem__):
+    def interrupted(self, step, *place, original=Batches.draw):
         if step == 9:
             signal.raise_signal(signal.SIGINT)
-        return original(self, step)
+        return original(self, step, *place)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Batches, "__getitem__", interrupted)
+        patch.setattr(Batches, "draw", interrupted)
         nearkin.train(small, tmp_path / "m", steps=16, seed=3)
     stopped = nearkin.load(tmp_path / "m")
     assert (stopped.training["steps"], stopped.training["interrupted"], stopped.calibration.identities) == (
@@ -82,11 +82,11 @@ def test_resume_goes_on_after_a_kill(small, tmp_path, cli):
 def test_minutes_bound_the_run(small, tmp_path, monkeypatch):
     now = [0.0]
 
-    def two_seconds_a_step(self, step, original=Batches.__getitem__):
+    def two_seconds_a_step(self, step, *place, original=Batches.draw):
         now[0] += 2
-        return original(self, step)
+        return original(self, step, *place)
 
-    monkeypatch.setattr(Batches, "__getitem__", two_seconds_a_step)
+    monkeypatch.setattr(Batches, "draw", two_seconds_a_step)
     monkeypatch.setattr(Budget, "spent", lambda _: now[0])
     nearkin.train(small, tmp_path / "m", minutes=1)
     assert 48 <= now[0] <= 60
