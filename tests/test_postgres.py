@@ -8,7 +8,7 @@ import psycopg
 import pytest
 from postgres import PASSWORD
 from serving import served
-from toy import clusters, vector_model
+from toy import clusters, python, vector_model
 
 from nearkin import Gallery, Model, NearkinError
 from nearkin.errors import StoreError
@@ -141,8 +141,40 @@ def test_a_password_never_shows(url, cli, caplog, tmp_path, monkeypatch, change)
     with pytest.raises(NearkinError) as caught:
         Gallery(change(url))
     said = "".join(traceback.format_exception(caught.value)) + cli("list", change(url)).err + caplog.text
+    said += cli("backup", url, "x", url).err
     assert PASSWORD not in said + cli("embed", url, "data", "-o", "x.npy").err
     assert [*tmp_path.iterdir()] == []
+
+
+def test_a_users_own_objects_are_left_alone(url, database):
+    with psycopg.connect(database.url, autocommit=True) as admin, Gallery(url, MODEL) as gallery:
+        admin.execute("CREATE TABLE templates (x int); CREATE INDEX nearest ON templates (x)")
+        gallery.enroll("ann", VECTORS[0])
+        assert next(admin.execute("SELECT to_regclass('public.nearest') IS NOT NULL, count(*) FROM templates")) == (
+            True,
+            0,
+        )
+
+
+def test_a_gallery_that_is_made_anew_gets_no_vector_of_the_old_model(url, database):
+    with psycopg.connect(database.url, autocommit=True) as admin, Gallery(url, MODEL) as old:
+        admin.execute(f"DROP SCHEMA nearkin_{url.rpartition('=')[2]} CASCADE")
+        Gallery(url, Model.for_vectors(4)).close()
+        with pytest.raises(NearkinError, match="4 numbers"):
+            old.enroll("ann", VECTORS[0])
+
+
+def test_a_forked_process_has_connections_of_its_own(url):
+    backends = python(f"""
+import os, nearkin
+connections = nearkin.Gallery({url!r}, nearkin.Model.for_vectors(2))._store.connections
+child = os.fork()
+child and os.wait()
+with connections.begun("SELECT pg_backend_pid()") as cursor:
+    print(*next(cursor), flush=True)
+connections.close()
+""")
+    assert len(set(backends.split())) == 2
 
 
 def test_a_newer_format_is_refused(url, database):

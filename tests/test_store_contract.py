@@ -91,3 +91,13 @@ def test_a_gallery_is_a_dict(places, clock):
     run_state_machine_as_test(
         lambda: TwoHandles(next(places), clock), settings=settings(max_examples=12, stateful_step_count=20)
     )
+
+
+def test_opening_and_identifying_do_not_wait_for_a_writer(place, clock):
+    with Gallery(place, vector_model(30)) as gallery:
+        vectors, labels = clusters(700, 1, seed=1)
+        gallery.enroll_many(labels, vectors)
+        gallery.enroll("gone", VECTORS[0], expires=1)
+        clock.now += 2
+        with gallery._store.transaction(write=True), Gallery(place) as other:
+            assert other.identify(vectors[5]).identity == "5"

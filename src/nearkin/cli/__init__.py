@@ -9,7 +9,7 @@ import typer
 
 import nearkin
 from nearkin.cli import galleries, models, pairs
-from nearkin.cli.output import WRONG, Messages, is_first_rank, say
+from nearkin.cli.output import WRONG, Messages, hiding_passwords, is_first_rank, say
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.add_typer(models.app)
@@ -33,12 +33,13 @@ def main(arguments: list[str] | None = None) -> None:
     log.setLevel(logging.INFO if is_first_rank() else logging.ERROR)
     log.addHandler(messages)
     try:
-        app(arguments, prog_name="nearkin")
+        with hiding_passwords(sys.argv[1:] if arguments is None else arguments):
+            app(arguments, prog_name="nearkin")
     except nearkin.NearkinError as error:
         say(f"Error: {error}", err=True)
         sys.exit(WRONG)
     except Exception:  # Python's own status would be 1, which a script reads as a rejection
-        traceback.print_exc()
+        say(traceback.format_exc(), err=True)
         sys.exit(WRONG)
     finally:
         log.removeHandler(messages)

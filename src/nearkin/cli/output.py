@@ -3,9 +3,11 @@
 import json
 import logging
 import os
+import sys
 from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext, redirect_stderr
 from dataclasses import asdict, is_dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TextIO
 
 import typer
 
@@ -21,6 +23,23 @@ REFUSED, WRONG = 1, 2
 class Messages(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         say(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage(), err=True)
+
+
+class _Hiding:
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        return self._stream.write(without_password(text))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+def hiding_passwords(arguments: list[str]) -> AbstractContextManager[object]:
+    """Typer quotes an argument that it cannot place."""
+    is_safe = all(without_password(each) == each for each in arguments)
+    return nullcontext() if is_safe else redirect_stderr(_Hiding(sys.stderr))
 
 
 def is_first_rank() -> bool:

@@ -9,7 +9,7 @@ from nearkin.data.table_files import without_separators
 from nearkin.errors import NearkinError
 from nearkin.neighbors import Array
 
-_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?")
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+(?:[eE][-+][0-9]{1,2})?)?")
 
 
 def number_in(text: str) -> int | float | None:

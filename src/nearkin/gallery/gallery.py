@@ -170,7 +170,7 @@ class Gallery:
     def list(self, identity: str | None = None, *, after: str = "", limit: int | None = None) -> builtins.list[Entry]:
         """Every enrolled identity in order, or just this one. `after` and `limit` give one page."""
         with self._handle.reading():
-            page = {*self._store.identities(after, limit)} if after or limit is not None else None
+            page = {*self._store.identities(after, _page_size(limit))} if after or limit is not None else None
             templates = self._store.listing(page if identity is None else {self._enrolled(identity)[0].identity})
         groups = ((name, [*own]) for name, own in groupby(templates, lambda template: template.identity))
         return [
@@ -187,7 +187,7 @@ class Gallery:
     def identities(self, *, after: str = "", limit: int | None = None) -> builtins.list[str]:
         """Only the names, in order. `after` and `limit` give one page of them."""
         with self._handle.reading():
-            return self._store.identities(after, limit)
+            return self._store.identities(after, _page_size(limit))
 
     def forget(self, *identities: str) -> int:
         """Erase identities, all or none, and give the number of their templates."""
@@ -305,3 +305,9 @@ class Gallery:
         if not templates:
             raise NotEnrolledError(f"{identity!r} is not enrolled.")
         return templates
+
+
+def _page_size(limit: int | None) -> int | None:
+    if limit is not None and not (isinstance(limit, Integral) and limit >= 1):
+        raise NearkinError(f"limit is the number of identities on a page, so it must be 1 or more; got {limit!r}.")
+    return limit and min(int(limit), 2**62)

@@ -38,7 +38,7 @@ class Handle(ABC):
         try:
             self._bind(model)
             with suppress(NearkinError):  # a gallery that cannot be written still answers, and hides the expired
-                self.expire()
+                self.expire(wait=False)
         except BaseException:
             self.close()
             raise
@@ -82,15 +82,15 @@ class Handle(ABC):
                 raise NearkinError("The gallery was rebuilt meanwhile, so nothing was changed. Try again.")
             if unchanged_since not in (None, self.store.revision()):
                 raise NearkinError("The gallery was written to meanwhile, so nothing was changed. Try again.")
-            yield erase
             self.store.erase(self.store.expired())
+            yield erase
         self.written(erased=bool(erased))
 
-    def expire(self) -> None:
+    def expire(self, *, wait: bool = True) -> None:
         with self.store.transaction():
             due = self.store.expired()
         if due:
-            with self.store.transaction(write=True):
+            with self.store.transaction(write=True, wait=wait):
                 self.store.erase(due)
 
     def binding(self) -> Binding:

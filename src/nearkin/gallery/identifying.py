@@ -151,7 +151,7 @@ class Limits:
             if not serves(evidence):
                 evidence = _gather(binding, roster, rate)
                 # It is only a cache: a gallery that cannot be written still identifies.
-                with suppress(NearkinError), self._store.transaction(write=True):
+                with suppress(NearkinError), self._store.transaction(write=True, wait=False):
                     self._store.put(_EVIDENCE, json.dumps(asdict(evidence)).encode())
             self._evidence = evidence
         assert evidence is not None

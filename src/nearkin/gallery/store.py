@@ -69,8 +69,11 @@ class Store(Protocol):
     place: str
     """What to call it in a message."""
 
-    def transaction(self, *, write: bool = False) -> AbstractContextManager[None]:
-        """One consistent view. Its writes are all on disk when it ends, or none are."""
+    def transaction(self, *, write: bool = False, wait: bool = True) -> AbstractContextManager[None]:
+        """One consistent view. Its writes are all on disk when it ends, or none are.
+
+        Unless told to `wait`, it raises a StoreError where another writer is at work.
+        """
 
     def frozen(self) -> AbstractContextManager[None]:
         """A transaction for a long reading, which holds up no search."""

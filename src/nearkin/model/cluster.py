@@ -41,6 +41,11 @@ def on_ray(address: str | None, model: Model) -> Iterator[Workers | None]:
     try:
         with redirect_stdout(sys.stderr):  # Ray prints its warnings, and standard output is for results
             yield partial(_spread, ray.put(model.to_files()))
+    except ray.exceptions.RayError as error:
+        cause = str(error).strip().splitlines()[-1]
+        raise NearkinError(
+            f"Ray could not finish: {cause} Check that its workers have nearkin and the files."
+        ) from error
     finally:
         if is_own:
             ray.shutdown()

@@ -41,9 +41,9 @@ class FolderHandle(Handle):
         with suppress(NearkinError):  # it only saves room
             self.store.compact()
 
-    def expire(self) -> None:
+    def expire(self, *, wait: bool = True) -> None:
         """It also finishes an erasure that a crash cut short."""
-        super().expire()
+        super().expire(wait=wait)
         self._upkeep.wipe(wait=False)
 
     def close(self) -> None:

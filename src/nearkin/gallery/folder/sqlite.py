@@ -8,7 +8,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -56,13 +56,19 @@ class SqliteStore:
             raise
 
     @contextmanager
-    def transaction(self, *, write: bool = False) -> Iterator[None]:
+    def transaction(self, *, write: bool = False, wait: bool = True) -> Iterator[None]:
         lock, db = self._connections[write]
-        with lock, self._errors():
-            db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
-            self._local.db = db
-            with db:
-                yield
+        if not lock.acquire(blocking=wait):
+            raise StoreError(f"The gallery {self._folder} is being written to.")
+        try:
+            with self._errors():
+                with nullcontext() if wait else _impatient(db):
+                    db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+                self._local.db = db
+                with db:
+                    yield
+        finally:
+            lock.release()
 
     @contextmanager
     def frozen(self) -> Iterator[None]:
@@ -249,6 +255,15 @@ def _connect(file: Path | str) -> sqlite3.Connection:
     for pragma in _PRAGMAS:
         db.execute(f"PRAGMA {pragma}")
     return db
+
+
+@contextmanager
+def _impatient(db: sqlite3.Connection) -> Iterator[None]:
+    db.execute("PRAGMA busy_timeout = 0")
+    try:
+        yield
+    finally:
+        db.execute(f"PRAGMA busy_timeout = {1000 * _PATIENCE}")
 
 
 def _make_room(folder: Path) -> None:

@@ -1,5 +1,6 @@
 """Connections to one database: made when they are needed, kept for the next time, and replaced when they have died."""
 
+import os
 import re
 import struct
 from collections.abc import Iterator, Sequence
@@ -15,7 +16,13 @@ from psycopg.conninfo import conninfo_to_dict
 from nearkin.errors import NearkinError, StoreError
 
 _FORM = "postgresql://USER:PASSWORD@HOST:PORT/DATABASE?gallery=NAME"
-_DEFAULTS = {"connect_timeout": 10, "keepalives_idle": 30, "tcp_user_timeout": 60_000, "application_name": "nearkin"}
+_DEFAULTS = {
+    "connect_timeout": 10,
+    "keepalives_idle": 30,
+    "tcp_user_timeout": 60_000,
+    "application_name": "nearkin",
+    "client_encoding": "UTF8",
+}
 _SESSION = """SELECT
     set_config('search_path', concat_ws(', ', %s::text, (
         SELECT extnamespace::regnamespace::text FROM pg_extension WHERE extname = 'vector'), 'public'), false),
@@ -74,6 +81,7 @@ class Connections:
         host = ":".join(str(self._options[each]) for each in ("host", "port") if each in self._options)
         self.place = f"postgresql://{host}/{self._options.get('dbname', '')}" + f"?gallery={name}" * bool(name)
         self._idle: list[Connection] | None = []
+        self._process = os.getpid()
 
     @contextmanager
     def begun(
@@ -104,11 +112,18 @@ class Connections:
                     self._idle.append(connection)
 
     def close(self) -> None:
+        self._leave_the_parents()
         idle, self._idle = self._idle or [], None
         for connection in idle:
             connection.close()
 
+    def _leave_the_parents(self) -> None:
+        """After a fork, sharing a connection would swap answers, and closing it would end the parent's session."""
+        if self._process != os.getpid():
+            self._process, self._idle = os.getpid(), self._idle and []
+
     def _take(self) -> tuple[Connection, bool]:
+        self._leave_the_parents()
         if self._idle is None:
             raise NearkinError(f"The gallery {self.place} is closed.")
         try:

@@ -43,7 +43,9 @@ class PostgresHandle(Handle):
         while True:
             binding, finder = self._last or self._look_again()
             probes = query.probes(binding.model)
-            finder = finder._replace(where=query.where, effort=None if query.exact else finder.effort)
+            # The index was tuned without a filter, whose matches lie farther out.
+            effort = finder.effort and min(finder.effort * (3 if query.where else 1), indexing.EFFORTS[-1])
+            finder = finder._replace(where=query.where, effort=None if query.exact else effort)
             found = (finder.distinct if query.distinct else finder.nearest)(probes, query.k)
             if all(found) or self._look_again()[0].revision == binding.revision:
                 break

@@ -14,7 +14,7 @@ from nearkin.gallery.store import unpack
 log = logging.getLogger(__name__)
 
 _FEWEST, _WIDEST = 2_000, 2_000
-_EFFORTS = (40, 60, 90, 130, 200, 300, 450, 670, 1_000)
+EFFORTS = (40, 60, 90, 130, 200, 300, 450, 670, 1_000)
 _QUERIES = 100
 _MOST_MEGABYTES = 2_000
 
@@ -48,7 +48,7 @@ def _build_and_tune(store: PostgresStore, binding: Binding, size: int) -> None:
     # Each query finds itself first, which proves nothing.
     finder = Finder(store.connections, binding.revision, None)
     farthest = [hits[-1].distance * (1 + 1e-5) for hits in finder.nearest(queries, K + 1) if hits]
-    for effort in _EFFORTS:
+    for effort in EFFORTS:
         found = finder._replace(effort=effort).through_index(queries, K + 1)
         counts = [sum(hit.distance <= limit for hit in hits) - 1 for hits, limit in zip(found, farthest, strict=False)]
         if (recall := float(np.mean(counts or 0)) / K) >= AIM:

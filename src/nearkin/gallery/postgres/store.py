@@ -41,7 +41,9 @@ CREATE TABLE revision (
     format int, model bigint, templates bigint, size bigint, last bigint, identities bigint,
     indexed bigint, effort int, recall float8 -- the size when the index was last tuned, and what that gave
 );
-INSERT INTO revision VALUES ({FORMAT}, 0, 0, 0, 0, 0, 0, NULL, NULL);
+-- Counting starts at the time, so that a process tells this gallery from a deleted one of the same name.
+INSERT INTO revision SELECT {FORMAT}, start, 0, 0, start, 0, 0, NULL, NULL
+    FROM CAST(extract(epoch FROM clock_timestamp()) * 1e6 AS bigint) start;
 CREATE TABLE blobs (key text PRIMARY KEY, value bytea NOT NULL);
 CREATE TABLE templates (
     id bigint PRIMARY KEY, expires float8, identity text COLLATE "C" NOT NULL, digest bytea NOT NULL,
@@ -61,7 +63,7 @@ def code(key: str, term: Term | None = None) -> int:
 
 
 class PostgresStore:
-    """Writers take turns on the one row of `revision`. Readers see a snapshot, and never wait."""
+    """Writers take turns on the one row of `revision`. Readers see a snapshot."""
 
     def __init__(self, url: str, *, create: bool) -> None:
         self.connections, self._local = Connections(url), threading.local()
@@ -73,8 +75,9 @@ class PostgresStore:
             raise
 
     @contextmanager
-    def transaction(self, *, write: bool = False) -> Iterator[None]:
-        isolation = "READ COMMITTED; SELECT FROM revision FOR UPDATE" if write else "REPEATABLE READ READ ONLY"
+    def transaction(self, *, write: bool = False, wait: bool = True) -> Iterator[None]:
+        turn = "SELECT FROM revision FOR UPDATE" + " NOWAIT" * (not wait)
+        isolation = f"READ COMMITTED; {turn}" if write else "REPEATABLE READ READ ONLY"
         with self.connections.begun(f"BEGIN ISOLATION LEVEL {isolation}", prepare=False) as cursor:
             self._local.cursor = cursor
             with self._ending(cursor.connection, write):
@@ -106,7 +109,8 @@ class PostgresStore:
             return
         revision, names = self.revision(), {each.identity for each in templates}
         if not revision.size:  # the new vectors may be of another length, and an index is built faster at the end
-            self.run("DROP INDEX IF EXISTS nearest; UPDATE revision SET indexed = 0, effort = NULL, recall = NULL")
+            self.run(f"DROP INDEX IF EXISTS {self.connections.schema}.nearest")
+            self.run("UPDATE revision SET indexed = 0, effort = NULL, recall = NULL")
         new_names = len(names) - (self._count_among(names) if revision.size else 0)
         columns = f"{', '.join(_FIELDS)}, id, terms, number_keys, numbers"
         with self._local.cursor.copy(f"COPY templates ({columns}) FROM STDIN (FORMAT binary)") as copy:
