@@ -61,11 +61,11 @@ class Model:
         """A float32 array (n, dim). One unusable item is an error. `region` cuts each image to (x, y, w, h) first."""
         if (isinstance(items, list | tuple) and not items) or getattr(items, "shape", ())[:1] == (0,):
             return np.empty((0, self.dim), np.float32)
-        return np.concatenate([part.rows for part, _ in self.stream(self.kind.within(items, region), strict=True)])
+        return np.concatenate([part.rows for part, _ in self._stream(self.kind.within(items, region), strict=True)])
 
-    def stream(self, items: Any, *, strict: bool, enrolling: bool = False) -> Iterator[tuple[Prepared, Array]]:
+    def _stream(self, items: Any, *, strict: bool) -> Iterator[tuple[Prepared, Array]]:
         """A collection's vectors piece by piece, each with the prepared rows that they came from."""
-        for part in (self.kind.for_enrolment() if enrolling else self.kind).chunks(items):
+        for part in self.kind.chunks(items):
             rows = part.all_or_error() if strict else part.rows
             yield Prepared(self.encode(rows, part.kept), part.kept, part.skipped), rows
 
@@ -75,10 +75,10 @@ class Model:
             raise NearkinError(f"Give one item here, not {len(vectors)}.")
         return vectors[0]
 
-    def embed_dataset(self, dataset: Dataset, *, strict: bool = False, enrolling: bool = False) -> Embedded:
-        """Unless `strict`, this goes on past a few unusable items and lists them."""
+    def embed_dataset(self, dataset: Dataset) -> Embedded:
+        """This goes on past a few unusable items and lists them."""
         dataset, parts, hashes = replace(dataset, items=self.kind.collect(dataset.items)), [], []
-        for part, rows in self.stream(dataset.items, strict=strict, enrolling=enrolling):
+        for part, rows in self._stream(dataset.items, strict=False):
             parts.append(part)
             hashes.append(digests(rows))
         whole = Prepared.join(parts).most_or_error()

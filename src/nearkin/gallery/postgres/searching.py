@@ -65,13 +65,12 @@ class Finder(NamedTuple):
         conditions: list[str] = [LIVING]
         values: list[Any] = [time.time()]
         for each in self.where:
-            conditions.append(_IN_RANGE if each.among is None else "terms && %s::bigint[]")
-            is_range = each.among is None
-            values += (
-                [code(each.key), each.low, each.high]
-                if is_range
-                else [[code(each.key, term) for term in each.among or ()]]
-            )
+            if each.among is None:
+                conditions.append(_IN_RANGE)
+                values += [code(each.key), each.low, each.high]
+            else:
+                conditions.append("terms && %s::bigint[]")
+                values.append([code(each.key, term) for term in each.among])
         # The subquery on the model runs once, before any distance, so vectors of two lengths never meet.
         conditions.append("(SELECT model FROM revision) = %s")
         every = (
