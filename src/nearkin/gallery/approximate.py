@@ -7,6 +7,7 @@ unlike the gallery's, is searched again with much more care.
 """
 
 import math
+from collections.abc import Callable
 from copy import copy
 from functools import lru_cache
 from typing import Any, NamedTuple, Self
@@ -14,7 +15,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from nearkin.gallery.cells import Cells, dealt, members, on_one_core, quantizer
-from nearkin.neighbors import Array, PointsInPlace, closest, pop_smallest, root, slices
+from nearkin.neighbors import Array, Points, PointsInPlace, closest, pop_smallest, root, slices
 
 K = 10
 """Recall is stated for this many neighbours, and no search looks for fewer."""
@@ -93,6 +94,15 @@ class Approximate:
         parts = self._centres.scan(queries, lambda rows, squared: self._settle(queries[rows], squared, wanted, allowed))
         distances, found = (np.concatenate(each)[:, :k] for each in zip(*parts, strict=True))
         return root(distances), found
+
+    def nearest_or_exact(
+        self, queries: Array, k: int, points: Callable[[], Points], allowed: "Allowed | None" = None
+    ) -> tuple[Array, Array]:
+        """As `nearest`, with an exact search of `points()` for what the codes cannot settle."""
+        distances, found = self.nearest(queries, k, allowed)
+        if len(unsettled := np.flatnonzero(distances[:, -1] == np.inf)):
+            distances[unsettled], found[unsettled] = points().nearest(queries[unsettled], k)
+        return distances, found
 
     def _settle(self, queries: Array, to_cells: Array, k: int, allowed: "Allowed | None") -> tuple[Array, Array]:
         squared, found = np.full((len(queries), k), np.inf, np.float32), np.zeros((len(queries), k), np.int64)

@@ -9,8 +9,9 @@ from typing import Self
 import numpy as np
 
 from nearkin.errors import NearkinError
-from nearkin.gallery.store import Store, pack, unpack
+from nearkin.gallery.store import Store, pack
 from nearkin.model import Model
+from nearkin.model.bulk import unpack
 from nearkin.model.folder import CARD, FILES
 from nearkin.model.seen import name_digests
 from nearkin.neighbors import Array

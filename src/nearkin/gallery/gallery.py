@@ -19,15 +19,15 @@ from nearkin.gallery.enrolling import Batch, Metadata, Mode, changes, make_templ
 from nearkin.gallery.expiry import Expires, as_iso, moment
 from nearkin.gallery.filters import conditions
 from nearkin.gallery.handle import Query
-from nearkin.gallery.identifying import Limits, default_fpir, likely_doubles
+from nearkin.gallery.identifying import Limits, Match, default_fpir, likely_doubles
 from nearkin.gallery.places import Place, copy, is_url, open_handle
 from nearkin.gallery.rebuilding import remake_templates
 from nearkin.gallery.results import Enrolment, Entry, Identification, Neighbors
-from nearkin.gallery.store import Template, unpack
+from nearkin.gallery.store import Template
 from nearkin.metrics import Calibration
 from nearkin.metrics.openset import FEWEST_STRANGERS
-from nearkin.metrics.scoring import identity_distance, spread
 from nearkin.model import Decision, Model
+from nearkin.model.bulk import unpack
 from nearkin.model.cluster import on_ray
 from nearkin.model.decision import check_still_decides, required
 from nearkin.neighbors import Array
@@ -122,8 +122,8 @@ class Gallery:
         with self._handle.reading() as binding:
             model, templates = binding.model, self._enrolled(identity)
         vectors = unpack([template.vector for template in templates], model.dim)
-        distance = identity_distance(model.embed_one(item, region), vectors)
-        return model.decide(distance, far, threshold, len(vectors), spread(vectors))
+        match = Match.of(model.embed_one(item, region), identity, vectors)
+        return model.decide(match.distance, far, threshold, match.templates, match.spread)
 
     def identify(
         self, item: Any, *, fpir: float | None = None, threshold: float | None = None, region: Any = None

@@ -4,17 +4,11 @@ from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
-import numpy as np
-
 from nearkin.neighbors import Array
 
 
 def pack(vectors: Array) -> bytes:
     return vectors.astype("<f4", copy=False).tobytes()
-
-
-def unpack(vectors: Sequence[bytes], dim: int) -> Array:
-    return np.frombuffer(b"".join(vectors), "<f4").reshape(-1, dim)
 
 
 class Template(NamedTuple):

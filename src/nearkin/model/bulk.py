@@ -24,7 +24,7 @@ def encode_in_bulk(
     known: Mapping[bytes, tuple[bytes, bytes | None]] | None = None,
     workers: Workers | None = None,
 ) -> Iterator[Prepared]:
-    """Each row is an item's digest, its vector as bytes, and if `enrolling` its thumbnail.
+    """Each row is an item's digest, its vector as bytes, and its thumbnail. Unless `enrolling`, it has only the vector.
 
     `known` has the vector and thumbnail of digests that need no encoding.
     """
@@ -42,8 +42,8 @@ def encode_piece(model: Model, items: Any, enrolling: bool) -> Converted:
     return _encoded(model, rows, None, enrolling, {}), problems
 
 
-def vectors_of(part: Prepared, dim: int) -> Array:
-    return np.frombuffer(b"".join(part.rows[:, 1]), "<f4").reshape(-1, dim)
+def unpack(vectors: Iterable[bytes], dim: int) -> Array:
+    return np.frombuffer(b"".join(vectors), "<f4").reshape(-1, dim)
 
 
 def _encoded(
@@ -54,7 +54,8 @@ def _encoded(
     known: Mapping[bytes, tuple[bytes, bytes | None]],
 ) -> Array:
     table = np.full((len(rows), 3), None, object)
-    table[:, 0] = digests(rows).view("V8").tolist()
+    if enrolling:
+        table[:, 0] = digests(rows).view("V8").tolist()
     new = np.array([digest not in known for digest in table[:, 0]], bool)
     for row in np.flatnonzero(~new):
         table[row, 1:] = known[table[row, 0]]

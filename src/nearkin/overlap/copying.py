@@ -12,7 +12,7 @@ from nearkin.overlap.aligning import shared
 from nearkin.overlap.corpus import Corpus
 from nearkin.overlap.passages import passages
 from nearkin.overlap.proposing import distinct_pairs, propose
-from nearkin.overlap.results import Pair, Pairs, groups_of
+from nearkin.overlap.results import Pairs, groups_of, ranked
 from nearkin.overlap.submissions import Source, Submission
 
 log = logging.getLogger(__name__)
@@ -38,12 +38,9 @@ def compare(
     groups = groups_of(pairs[(scores >= _TIE) & (aligned >= _TIE / 2)], len(submissions))
     if len(more := _missing_within(groups, pairs, len(present))):
         pairs, scores = np.concatenate([pairs, more]), np.append(scores, similarities(corpus, more)[0])
-    order = np.lexsort((*pairs.T[::-1], -scores))[:top]
-    ranked = (
-        Pair(submissions[a].name, submissions[b].name, score, b >= len(present), partial(passages, corpus, a, b))
-        for (a, b), score in zip(pairs[order].tolist(), scores[order].tolist(), strict=True)
-    )
-    return Pairs(ranked, [each.name for each in submissions], len(present), groups, skipped, scores, _thin(corpus))
+    names = [each.name for each in submissions]
+    best = ranked(pairs, scores, names, len(present), top, partial(passages, corpus))
+    return Pairs(best, names, len(present), groups, skipped, scores, _thin(corpus))
 
 
 def similarities(corpus: Corpus, pairs: Array) -> tuple[Array, Array]:

@@ -17,7 +17,7 @@ from nearkin.model import Model
 from nearkin.model.embedded import Embedded
 from nearkin.neighbors import Array, Points
 from nearkin.overlap.proposing import each_of
-from nearkin.overlap.results import Pair, Pairs, groups_of
+from nearkin.overlap.results import Pairs, groups_of, ranked
 from nearkin.overlap.submissions import check_folder, name_of
 
 log = logging.getLogger(__name__)
@@ -57,21 +57,22 @@ def compare(model: Model, embedded: Embedded, gallery: Gallery | None, top: int 
     _, firsts = np.unique(pairs @ [2**32, 1], return_index=True)
     pairs, distances = pairs[firsts], distances[rows, places][firsts].astype(float)
     scores = (1 - distances**2 / 2 if model.unit_length else 1 / (1 + distances)).round(6)
-    order = np.argsort(-scores, kind="stable")[:top]
-    ranked = (
-        Pair(names[a], names[b], score, b >= len(present), list)
-        for (a, b), score in zip(pairs[order].tolist(), scores[order].tolist(), strict=True)
-    )
     groups = groups_of(pairs[scores >= _TIE], len(names))
-    return Pairs(ranked, names, len(present), groups, embedded.skipped, scores)
+    return Pairs(
+        ranked(pairs, scores, names, len(present), top, lambda a, b: []),
+        names,
+        len(present),
+        groups,
+        embedded.skipped,
+        scores,
+    )
 
 
 def _nearest_others(vectors: Array) -> tuple[Array, Array]:
     k = each_of(len(vectors)) + 1
     if is_worth_an_index(*vectors.shape) and (index := indexed(vectors)):
-        distances, others = Approximate(index[0], vectors, index[1]).nearest(vectors, k)
-        if len(unsettled := np.flatnonzero(distances[:, -1] == np.inf)):
-            distances[unsettled], others[unsettled] = Points(vectors).nearest(vectors[unsettled], k)
+        approximate = Approximate(index[0], vectors, index[1])
+        distances, others = approximate.nearest_or_exact(vectors, k, lambda: Points(vectors))
     else:
         distances, others = Points(vectors).nearest(vectors, k)
     return np.where(others == np.arange(len(vectors))[:, None], np.inf, distances), others

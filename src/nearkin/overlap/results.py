@@ -1,7 +1,8 @@
 """What `pairs` answers."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import InitVar, dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -82,6 +83,20 @@ class Pairs(list[Pair]):
         """Submissions with so little of their own that their scores say little."""
         self.scores = scores
         """Of all pairs that were compared, also beyond `top`."""
+
+
+def ranked(
+    pairs: Array,
+    scores: Array,
+    names: list[str],
+    present: int,
+    top: int | None,
+    find: Callable[[int, int], list[Passage]],
+) -> Iterator[Pair]:
+    """The most similar first, and equals in the order of their numbers."""
+    order = np.lexsort((*pairs.T[::-1], -scores))[:top]
+    for (a, b), score in zip(pairs[order].tolist(), scores[order].tolist(), strict=True):
+        yield Pair(names[a], names[b], score, b >= present, partial(find, a, b))
 
 
 def groups_of(pairs: Array, count: int) -> list[Array]:

@@ -12,7 +12,7 @@ from nearkin.errors import NearkinError
 from nearkin.files import replacing
 from nearkin.kinds.base import report_skipped
 from nearkin.model import Model
-from nearkin.model.bulk import Workers, encode_in_bulk, vectors_of
+from nearkin.model.bulk import Workers, encode_in_bulk, unpack
 from nearkin.model.cluster import on_ray
 from nearkin.neighbors import Array
 
@@ -45,7 +45,7 @@ def embed_to_file(model: Model, parts: Iterable[Dataset], path: Path, ray: str |
             dataset, start = replace(dataset, items=model.kind.collect(dataset.items)), 0
             for part in encode_in_bulk(model, dataset.items, None, enrolling=False, workers=workers):
                 span = range(start, start := start + len(part.kept) + len(part.skipped))
-                yield _Piece(dataset, span, part.kept, vectors_of(part, model.dim))
+                yield _Piece(dataset, span, part.kept, unpack(part.rows[:, 1], model.dim))
                 written += len(part.kept)
                 skipped.extend(part.skipped)
 

@@ -9,6 +9,7 @@ from typing import Any
 from nearkin.data import counted
 from nearkin.errors import NearkinError
 from nearkin.gallery import Gallery, is_gallery
+from nearkin.gallery.places import Place
 from nearkin.kinds.base import tell_skipped
 from nearkin.kinds.code import Code
 from nearkin.kinds.images import ImageKind
@@ -18,8 +19,6 @@ from nearkin.overlap.results import Pairs
 from nearkin.overlap.submissions import read_submissions, read_templates
 from nearkin.pretrained import load
 from nearkin.report.pairs import write_page, write_table
-
-Place = str | os.PathLike[str]
 
 
 def pairs(

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from nearkin.gallery.store import unpack
+from nearkin.model.bulk import unpack
 from nearkin.model.seen import name_digests
 from nearkin.neighbors import Array, PointsInPlace
 

@@ -128,10 +128,7 @@ class _Part:
         approximate = self._cache.approximate if self._cache and not exact and 100 * k <= self.size else None
         if approximate is None:
             return self._points.nearest(probes, k)
-        distances, rows = approximate.nearest(probes, k, self._allowed)
-        if len(unsettled := np.flatnonzero(distances[:, -1] == np.inf)):
-            distances[unsettled], rows[unsettled] = self._points.nearest(probes[unsettled], k)
-        return distances, rows
+        return approximate.nearest_or_exact(probes, k, lambda: self._points, self._allowed)
 
     @cached_property
     def _few(self) -> tuple[Array, PointsInPlace]:

@@ -11,8 +11,8 @@ from nearkin.gallery.identifying import MOST_TEMPLATES, SHORTLIST, Match, sample
 from nearkin.gallery.postgres import indexing
 from nearkin.gallery.postgres.searching import Finder
 from nearkin.gallery.postgres.store import LIVING, PostgresStore
-from nearkin.gallery.store import unpack
 from nearkin.model import Model
+from nearkin.model.bulk import unpack
 from nearkin.neighbors import Array, slices
 
 _PROBES_AT_ONCE = 500

@@ -9,7 +9,7 @@ from nearkin.gallery.approximate import AIM, K
 from nearkin.gallery.binding import Binding
 from nearkin.gallery.postgres.searching import Finder
 from nearkin.gallery.postgres.store import PostgresStore
-from nearkin.gallery.store import unpack
+from nearkin.model.bulk import unpack
 
 log = logging.getLogger(__name__)
 
