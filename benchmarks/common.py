@@ -1,10 +1,16 @@
 """What the benchmarks share."""
 
 import argparse
+import os
 import statistics
+import subprocess
+import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+
+AUTHORIZED = {"Authorization": "Bearer key"}
 
 
 def parser(description: str, *, needs_data: bool = True) -> argparse.ArgumentParser:
@@ -37,3 +43,33 @@ def race(*jobs: Callable[[], object], rounds: int = 5, at_least: float = 0.15) -
 def row(*cells: object) -> None:
     """One line of a Markdown table."""
     print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def measured(module: str, *arguments: object, statuses: tuple[int, ...] = (0,)) -> tuple[float, float]:
+    """Seconds and peak megabytes of a whole `python -m` command."""
+    # Linux counts a parent's memory towards the peak of its child, so a small process stands between.
+    program = (
+        "import os, subprocess, sys, time; began = time.perf_counter(); "
+        "_, status, usage = os.wait4(subprocess.Popen(sys.argv[1:], stdout=subprocess.DEVNULL).pid, 0); "
+        "print(os.waitstatus_to_exitcode(status), time.perf_counter() - began, usage.ru_maxrss / 1024)"
+    )
+    command = [sys.executable, "-c", program, sys.executable, "-m", module, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    status, taken, memory = map(float, done.stdout.split())
+    assert status in statuses, done.stderr
+    return taken, memory
+
+
+def peak_megabytes(process: int | str = "self") -> float:
+    return int(Path(f"/proc/{process}/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
+
+
+@contextmanager
+def served(gallery: object) -> Iterator[tuple[subprocess.Popen, int]]:
+    """`nearkin serve` on the loopback interface, with the key of `AUTHORIZED`: its process and its port."""
+    command = [sys.executable, "-m", "nearkin", "serve", str(gallery), "--port", "0"]
+    with subprocess.Popen(command, env=os.environ | {"NEARKIN_API_KEY": "key"}, stdout=subprocess.PIPE) as process:
+        try:
+            yield process, int(process.stdout.readline().rpartition(b":")[2])
+        finally:
+            process.kill()

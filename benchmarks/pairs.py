@@ -1,19 +1,15 @@
 """`nearkin.pairs` beside copydetect: how well each tells copies from honest work, and how long a whole run takes."""
 
 import csv
-import os
 import random
 import re
 import shutil
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 import copydetect
 import numpy as np
-from common import parser, row
+from common import measured, parser, row
 from sklearn.metrics import roc_auc_score
 
 import nearkin
@@ -112,29 +108,18 @@ def write_class(data, folder, count):
     return copies
 
 
-def run(*arguments):
-    """Seconds and peak megabytes of a whole command."""
-    began = time.perf_counter()
-    process = subprocess.Popen(
-        [sys.executable, "-m", *map(str, arguments)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    )
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0
-    return time.perf_counter() - began, usage.ru_maxrss / 1024
-
-
 def speed(data):
     row("submissions", "seconds", "MB", "planted copies above 0.95", "copydetect, seconds")
     with tempfile.TemporaryDirectory() as scratch:
         for count in (30, 1_000, 10_000):
             folder, page, table = (Path(scratch, f"{count}{suffix}") for suffix in ("", ".html", ".csv"))
             copies = write_class(data, folder, count)
-            seconds, memory = run("nearkin", "pairs", folder, "--report", page, "--csv", table)
+            seconds, memory = measured("nearkin", "pairs", folder, "--report", page, "--csv", table)
             with open(table, encoding="utf-8-sig") as file:
                 found = {frozenset((a, b)) for a, b, score, *_ in [*csv.reader(file)][1:] if float(score) > 0.95}
             # With its default threshold of 0.33 it would spend much longer on its report.
             options = ["-t", folder, "-e", "java", "-d", "0.9", "--disable-autoopen", "-O", page]
-            peer = f"{run('copydetect', *options)[0]:.1f}" if count <= 1_000 else ""
+            peer = f"{measured('copydetect', *options)[0]:.1f}" if count <= 1_000 else ""
             row(f"{count:,}", f"{seconds:.1f}", f"{memory:.0f}", f"{len(copies & found)} of {len(copies)}", peer)
 
 

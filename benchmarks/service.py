@@ -3,23 +3,19 @@
 import http.client
 import itertools
 import json
-import os
-import subprocess
-import sys
 import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-from common import parser, row, seconds
+from common import AUTHORIZED, parser, row, seconds, served
 from faces import crowded_gate
 
 import nearkin
 
-KEY, CLIENTS = "benchmark", 32
+CLIENTS = 32
 
 
 class Client:
@@ -27,7 +23,7 @@ class Client:
         self.connection = http.client.HTTPConnection("127.0.0.1", port)
 
     def __call__(self, method, path, photo=None):
-        headers = {"Authorization": f"Bearer {KEY}", "Content-Type": "multipart/form-data; boundary=cut-here"}
+        headers = AUTHORIZED | {"Content-Type": "multipart/form-data; boundary=cut-here"}
         part = (
             b'--cut-here\r\nContent-Disposition: form-data; name="item"; filename="a.jpg"\r\n\r\n%b\r\n--cut-here--\r\n'
         )
@@ -38,24 +34,14 @@ class Client:
         return answer
 
 
-@contextmanager
-def server(gallery):
-    command = [sys.executable, "-m", "nearkin", "serve", gallery.path, "--port", "0"]
-    with subprocess.Popen(command, env=os.environ | {"NEARKIN_API_KEY": KEY}, stdout=subprocess.PIPE) as process:
-        try:
-            yield process, int(process.stdout.readline().rpartition(b":")[2])
-        finally:
-            process.kill()
-
-
 def one(gallery, photos, _):
-    with server(gallery) as (_, port):
+    with served(gallery.path) as (_, port):
         client, times = Client(port), []
         for photo in photos:
             calls = (lambda p=photo: gallery.verify("t0", p), lambda p=photo: client("POST", "identities/t0/verify", p))
             times.append([*map(seconds, calls)])
-    direct, served = 1000 * np.array(times[20:]).T
-    row("one client, verify", f"Python {np.median(direct):.1f} ms", f"HTTP {np.median(served - direct):+.1f} ms")
+    direct, over_http = 1000 * np.array(times[20:]).T
+    row("one client, verify", f"Python {np.median(direct):.1f} ms", f"HTTP {np.median(over_http - direct):+.1f} ms")
 
 
 def many(gallery, photos, _):
@@ -63,7 +49,7 @@ def many(gallery, photos, _):
         client = Client(port)
         return [seconds(lambda photo=photo: client("POST", path, photo)) for photo in own]
 
-    with server(gallery) as (_, port), ThreadPoolExecutor(CLIENTS) as pool:
+    with served(gallery.path) as (_, port), ThreadPoolExecutor(CLIENTS) as pool:
         visit(port, "identify", photos[:5])
         for path in ("identities/t0/verify", "identify"):
             rounds, waits = [], []
@@ -73,11 +59,11 @@ def many(gallery, photos, _):
                     visit, [port] * CLIENTS, [path] * CLIENTS, [photos[n::CLIENTS] for n in range(CLIENTS)]
                 )
                 rounds.append([time.perf_counter() - began, seconds(lambda: gallery.model.embed(photos))])
-            served, bulk = len(photos) / np.median(rounds, axis=0)
+            rate, bulk = len(photos) / np.median(rounds, axis=0)
             slowest = np.quantile(np.concatenate(waits), 0.99)
             row(
                 f"{CLIENTS} clients, {path.split('/')[-1]}",
-                f"{served:.0f} a second, {served / bulk:.0%} of bulk",
+                f"{rate:.0f} a second, {rate / bulk:.0%} of bulk",
                 f"99% within {slowest:.2f} s",
             )
 
@@ -103,7 +89,7 @@ def mixed(gallery, photos, minutes):
             assert killed.is_set()
 
     memory = []
-    with ThreadPoolExecutor(4) as pool, server(gallery) as (process, port):
+    with ThreadPoolExecutor(4) as pool, served(gallery.path) as (process, port):
         visits = [pool.submit(visit, port, number) for number in range(4)]
         for _ in range(10):
             time.sleep(6 * minutes)
