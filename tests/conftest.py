@@ -17,6 +17,7 @@ from nearkin.cli import main
 from nearkin.pretrained.bases import open_base
 from nearkin.workflows.signatures import write_signatures
 
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # for the processes that tests start
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 

@@ -91,7 +91,7 @@ def test_evaluate_and_embed(desk, cli, new_writers):
         ("train each -o gallery", "is not a model"),
         ("train each -o new", "four or more items"),
         ("verify gallery ann notes.txt", "not an image"),
-        ("verify gallery ann each", "Is a directory"),
+        ("verify gallery ann each", "is a folder"),
         ("verify gallery bob ann.png", "'bob' is not enrolled"),
         ("verify gallery ann ann.png --far 1e-6", "calibrate on"),
         ("verify nowhere ann ann.png", "no gallery"),

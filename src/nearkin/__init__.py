@@ -9,17 +9,19 @@ from typing import TYPE_CHECKING, Any
 from nearkin.errors import NearkinError
 
 if TYPE_CHECKING:
-    from nearkin import linear, metrics, nn
+    from nearkin import linear, metrics
+    from nearkin import nn as nn
     from nearkin.gallery import Gallery, Identification, Neighbors
     from nearkin.model import Decision, Model, import_onnx
     from nearkin.overlap.results import Pair
     from nearkin.pretrained import load
-    from nearkin.pretrained.deep.export import export
+    from nearkin.pretrained.deep.export import export as export
     from nearkin.training import train
     from nearkin.workflows.evaluate import evaluate
     from nearkin.workflows.pairs import pairs
 
 __version__ = "0.1.0"
+# Without `export` and `nn`, which need torch: `import *` and `help` load every name that is listed.
 __all__ = [
     "Decision",
     "Gallery",
@@ -29,12 +31,10 @@ __all__ = [
     "Neighbors",
     "Pair",
     "evaluate",
-    "export",
     "import_onnx",
     "linear",
     "load",
     "metrics",
-    "nn",
     "pairs",
     "train",
 ]

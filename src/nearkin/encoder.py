@@ -17,7 +17,7 @@ _TYPES = {"tensor(int64)": np.int64, "tensor(int32)": np.int32, "tensor(bool)": 
 
 
 class Encoder:
-    """Made from bytes, so that a model cannot name other files to read."""
+    """One self-contained ONNX model. Threads may share it."""
 
     def __init__(self, onnx: bytes, parallel: bool = True) -> None:
         """Unless `parallel`, a run takes one core, for callers that have threads of their own."""
@@ -89,6 +89,8 @@ def _session(onnx: bytes, threads: int) -> Any:
     options.intra_op_num_threads = threads
     # Spinning threads would take the cores from the decoding between two runs.
     options.add_session_config_entry("session.force_spinning_stop", "1")
+    # A model can name files that hold its weights. They would be looked for in the working folder.
+    options.add_session_config_entry("session.model_external_initializers_file_folder_path", os.devnull)
     try:
         return onnxruntime.InferenceSession(onnx, options, providers=["CPUExecutionProvider"])
     except Exception as error:  # onnxruntime's errors share no narrower base

@@ -1,11 +1,17 @@
 """The errors that a user can cause. Each message names the cause and the fix."""
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
+from typing import Any
 
 _PASSWORD = re.compile(r"(postgres[\w+]*:/+[^:/@\s]*:)\S*(?=@)|([?&]password=)[^&\s]*")
+_SMALL_TORCH = (
+    " Without a GPU, first save some gigabytes with: "
+    "pip install torch torchvision --index-url https://download.pytorch.org/whl/cpu"
+)
 
 
 def without_password(text: str) -> str:
@@ -44,9 +50,10 @@ def require_extra(extra: str, *modules: str) -> None:
     """Name the extra to install, where one of its modules is absent."""
     for module in modules:
         if find_spec(module) is None:
+            advice = _SMALL_TORCH if module == "torch" else ""
             raise MissingExtraError(
-                f"This needs {module}, which comes with nearkin's extra '{extra}'. "
-                f'In the nearkin checkout, run: pip install ".[{extra}]"'
+                f"This needs {module}, which comes with nearkin's extra '{extra}'. Install nearkin again as "
+                f'nearkin[{extra}]; in its checkout, that is: pip install ".[{extra}]".{advice}'
             )
 
 
@@ -57,3 +64,13 @@ def file_errors(action: str) -> Iterator[None]:
         yield
     except OSError as error:
         raise NearkinError(f"Cannot {action}: {error.strerror or error}.") from error
+
+
+def expect(name: str, value: object, sort: Any, wanted: str) -> None:
+    """For an argument that would otherwise fail deep inside, with one of Python's own errors."""
+    if not isinstance(value, sort):
+        raise NearkinError(f"{name} must be {wanted}, not a {type(value).__name__}.")
+
+
+def expect_path(name: str, value: object) -> None:
+    expect(name, value, str | os.PathLike, "a path")

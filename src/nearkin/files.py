@@ -1,14 +1,23 @@
-"""Reading text, and writing a file so that a reader, or a crash, never meets half of it."""
+"""Reading text and zips; and writing a file so that no input is lost, and nobody meets half of it."""
 
 import io
 import os
+import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO, TextIO
+from typing import TYPE_CHECKING, BinaryIO, TextIO
 
-from nearkin.errors import file_errors
+from nearkin.errors import NearkinError, file_errors
+
+if TYPE_CHECKING:
+    from zipfile import ZipInfo
+
+CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+"""What in a name would steer a terminal, break or reverse a line, or is no valid text."""
+_STORED, _DEFLATED = 0, 8
+_OTHER_FORMATS = {".csv", ".docx", ".pdf", ".xlsx", ".zip"}
 
 
 def beside(folder: Path, suffix: str) -> Path:
@@ -44,6 +53,30 @@ def decoded(file: BinaryIO) -> Iterator[TextIO]:
             yield text
     except UnicodeDecodeError as error:
         raise problem from error
+
+
+def check_unpacking(members: Sequence["ZipInfo"], most: int) -> None:
+    """zipfile can be held to the size that a member states, but only for the usual two methods."""
+    if sum(member.file_size for member in members) > most:
+        raise ValueError(f"it unpacks to more than {most // 2**20:,} MB")
+    if any(member.compress_type not in (_STORED, _DEFLATED) for member in members):
+        raise ValueError("it is packed by another method than Deflate")
+
+
+def check_output(path: Path, suffix: str, inputs: Iterable[object], start: bytes = b"") -> None:
+    """Refuse to write over an input. Among the files of an input folder, one with this `start` is an earlier output."""
+    if path.suffix.lower() in _OTHER_FORMATS - {suffix}:
+        raise NearkinError(f"{path} would be no {path.suffix} file. End its name in {suffix}.")
+    for each in inputs:
+        if isinstance(each, str | os.PathLike) and path.is_file() and real(path).is_relative_to(real(each)):
+            with file_errors(f"read {path}"), open(path, "rb") as file:
+                if not start or real(path) == real(each) or start not in file.read(1_000):
+                    raise NearkinError(f"{path} is among the inputs, and would be lost. Choose another output.")
+
+
+def real(path: str | os.PathLike[str]) -> Path:
+    """Unlike `Path.resolve`, it takes a link that leads to itself."""
+    return Path(os.path.realpath(path))
 
 
 def sync_folder(folder: Path) -> None:

@@ -1,8 +1,10 @@
 """The command line: a thin shell over the Python interface. Commands import what they need when they run."""
 
+import io
 import logging
 import sys
 import traceback
+import warnings
 from typing import Annotated
 
 import typer
@@ -32,14 +34,20 @@ def main(arguments: list[str] | None = None) -> None:
     log, messages = logging.getLogger("nearkin"), Messages()
     log.setLevel(logging.INFO if is_first_rank() else logging.ERROR)
     log.addHandler(messages)
+    warnings.filterwarnings("ignore", "Image size")  # Pillow's. nearkin has limits of its own
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # on Windows, a pipe cannot spell every name
     try:
         with hiding_passwords(sys.argv[1:] if arguments is None else arguments):
             app(arguments, prog_name="nearkin")
     except nearkin.NearkinError as error:
         say(f"Error: {error}", err=True)
         sys.exit(WRONG)
+    except MemoryError:
+        say("Error: There is not enough memory. Give less data at once.", err=True)
+        sys.exit(WRONG)
     except Exception:  # Python's own status would be 1, which a script reads as a rejection
-        say(traceback.format_exc(), err=True)
+        say(*traceback.format_exc().splitlines(), err=True)
         sys.exit(WRONG)
     finally:
         log.removeHandler(messages)

@@ -1,5 +1,6 @@
 """Commands on a gallery."""
 
+import os
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -62,6 +63,15 @@ def enroll(
 
     if (identity is not None) if data else not items:
         raise nearkin.NearkinError("Give an identity and its items, or else --from DATA.")
+    if (
+        identity is not None
+        and items
+        and not text
+        and identity not in items
+        and os.path.isfile(identity)
+        and Path(identity).suffix == Path(items[0]).suffix
+    ):
+        raise nearkin.NearkinError(f"{identity} is a file, where the identity's name belongs. For many, use --from.")
     if sync and (replace or not data):
         raise nearkin.NearkinError("--sync makes the whole gallery match --from DATA, and goes without --replace.")
     options: dict[str, Any] = {"metadata": key_values(meta) or None, "expires": expires, "region": box(region)}
@@ -158,7 +168,11 @@ def list_(
 
     with nearkin.Gallery(path) as gallery:
         entries = gallery.list(identity)
-    lines = [f"{entry.identity}: {counted(entry.templates, 'template')}" for entry in entries]
+    lines = [
+        f"{entry.identity}: {counted(entry.templates, 'template')}"
+        + (f", until {max(filter(None, entry.expires))}" if all(entry.expires) else "")
+        for entry in entries
+    ]
     if identity is not None:
         templates = zip(entries[0].names, entries[0].metadata, entries[0].expires, strict=True)
         for name, metadata, expires in templates:
@@ -223,7 +237,7 @@ def serve(
     from nearkin import server
 
     def started(url: str, made_up: str | None) -> None:
-        say(f"Serving {path} at {url}" + (f"\nThe key for this run: {made_up}" if made_up else ""))
+        say(f"Serving {path} at {url}", *[f"The key for this run: {made_up}"] * bool(made_up))
 
     with nearkin.Gallery(path, model) as gallery:
         server.serve(gallery, host, port, cert, key, started)

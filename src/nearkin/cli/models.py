@@ -45,7 +45,7 @@ def demo() -> None:
     from nearkin.workflows.demo import demo
 
     for line in demo():
-        say(line)
+        say(*line.split("\n"))
 
 
 @app.command()
@@ -71,6 +71,7 @@ def train(
     detector: Annotated[
         Path | None, Option(metavar="FILE.onnx", help="YuNet, to learn faces from scratch offline.")
     ] = None,
+    region: Box = None,
     depth: Depth = None,
     label: Label = None,
     item: ItemColumn = None,
@@ -78,7 +79,7 @@ def train(
 ) -> None:
     """Learn a model from labelled items or judgements, calibrate it, and write a report."""
     model = nearkin.train(
-        dataset(data, depth, label, item), out, kind=kind, base=base, minutes=minutes, steps=steps, loss=loss,
+        dataset(data, depth, label, item, region), out, kind=kind, base=base, minutes=minutes, steps=steps, loss=loss,
         split=split or "identity", mining=mining, margin=margin, dim=dim, far=far, seed=seed, resume=resume,
         detector=detector,
     )  # fmt: skip
@@ -106,6 +107,7 @@ def calibrate(
         Path | None, Option("--out", "-o", metavar="MODEL", help="Write a new model, and keep this one.")
     ] = None,
     split: Split = None,
+    region: Box = None,
     depth: Depth = None,
     label: Label = None,
     item: ItemColumn = None,
@@ -120,13 +122,13 @@ def calibrate(
         if out is not None:
             raise nearkin.NearkinError("A gallery is calibrated in place. Leave -o out, or name a model.")
         with nearkin.Gallery(target) as gallery:
-            gallery.calibrate(dataset(data, depth, label, item), far=far, split=split)
+            gallery.calibrate(dataset(data, depth, label, item, region), far=far, split=split)
             model = gallery.model
     else:
         if out is None and is_preset(target):
             raise nearkin.NearkinError(f"{target} is a preset, which never changes. Name the calibrated copy with -o.")
         before = nearkin.load(target)
-        model = before.calibrate(dataset(data, depth, label, item), far=far, split=split)
+        model = before.calibrate(dataset(data, depth, label, item, region), far=far, split=split)
         if out is None:
             check_still_decides(before.calibration, model.calibration)
         model.save(out or target)
@@ -139,14 +141,18 @@ def evaluate(
     data: Data,
     gallery: Annotated[Path | None, Option(metavar="DATA", help="Search among these items instead.")] = None,
     report: Annotated[Path | None, Option(metavar="FILE", help="Write an HTML report.")] = None,
+    exact: Annotated[bool, Option("--exact", help="Search every item, also of more than 40,000.")] = False,
+    region: Box = None,
     depth: Depth = None,
     label: Label = None,
     item: ItemColumn = None,
     as_json: Json = False,
 ) -> None:
     """Measure retrieval and error rates on labelled items."""
-    loaded, references = nearkin.load(model), gallery and dataset(gallery, depth, label, item)
-    figures = nearkin.evaluate(loaded, dataset(data, depth, label, item), gallery=references, report=report).to_dict()
+    loaded, references = nearkin.load(model), gallery and dataset(gallery, depth, label, item, region)
+    figures = nearkin.evaluate(
+        loaded, dataset(data, depth, label, item, region), gallery=references, report=report, exact=exact
+    ).to_dict()
     by_threat = (listing(vars(rates)) for rates in figures.get("by_threat", []))
     show(figures, [*outline(figures), *by_threat], as_json)
 
@@ -157,6 +163,7 @@ def embed(
     data: Data,
     out: Annotated[Path, Option("--out", "-o", metavar="FILE", help="A .npy or .parquet file.")],
     ray: Ray = None,
+    region: Box = None,
     depth: Depth = None,
     label: Label = None,
     item: ItemColumn = None,
@@ -166,7 +173,9 @@ def embed(
     from nearkin.data import counted, read_in_parts
     from nearkin.workflows.embed import embed_to_file
 
-    written = embed_to_file(nearkin.load(model), read_in_parts(data, depth=depth, label=label, item=item), out, ray)
+    written = embed_to_file(
+        nearkin.load(model), read_in_parts(data, depth=depth, label=label, item=item, region=box(region)), out, ray
+    )
     gaps = ["The rows of skipped items hold NaN."] if written.skipped and out.suffix.lower() == ".npy" else []
     show(written, [f"Wrote {counted(written.items, 'vector')} to {out}.", *gaps], as_json)
 

@@ -36,10 +36,18 @@ Split = Annotated[
 ]
 
 
-def dataset(path: Path, depth: int | None, label: str | None, item: str | None, *, cells: bool = False) -> "Dataset":
+def dataset(
+    path: Path,
+    depth: int | None,
+    label: str | None,
+    item: str | None,
+    region: str | None = None,
+    *,
+    cells: bool = False,
+) -> "Dataset":
     from nearkin.data import read
 
-    return read(path, depth=depth, label=label, item=item, cells=cells)
+    return read(path, depth=depth, label=label, item=item, region=box(region), cells=cells)
 
 
 def given(model: "Model", items: list[str], as_text: bool) -> list[str] | list[Path]:
@@ -68,6 +76,8 @@ def conditions(pairs: list[str] | None) -> dict[str, Any]:
     for pair in pairs or []:
         try:
             key, sign, value = re.split("([<>]?=)", pair, maxsplit=1)
+            if key.endswith("!"):
+                raise ValueError
             if sign == "=":
                 where.setdefault(key, []).append(value)
             else:

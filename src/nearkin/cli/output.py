@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 import typer
 
 from nearkin.errors import without_password
+from nearkin.files import CONTROLS
 
 if TYPE_CHECKING:
     from nearkin.gallery import Double
@@ -47,12 +48,10 @@ def is_first_rank() -> bool:
     return "TORCHELASTIC_RUN_ID" not in os.environ or os.environ.get("RANK") == "0"
 
 
-def say(text: str, *, err: bool = False) -> None:
-    """A file's name may hold escape codes, which must not reach the terminal."""
-    typer.echo(
-        "".join(each if each.isprintable() or each == "\n" else ascii(each)[1:-1] for each in without_password(text)),
-        err=err,
-    )
+def say(*lines: str, err: bool = False) -> None:
+    """A name may hold escape codes or a line break, which must not reach the terminal."""
+    safe = (CONTROLS.sub(lambda found: ascii(found[0])[1:-1], without_password(line)) for line in lines)
+    typer.echo("\n".join(safe), err=err, nl=bool(lines))
 
 
 def show(result: Any, lines: Iterable[str], as_json: bool, *, refused: bool = False) -> None:
@@ -62,8 +61,7 @@ def show(result: Any, lines: Iterable[str], as_json: bool, *, refused: bool = Fa
     if as_json:
         typer.echo(json.dumps(result, default=_plain, allow_nan=False))
     else:
-        for line in lines:
-            say(line)
+        say(*lines)
     if refused:
         raise typer.Exit(REFUSED)
 

@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Iterator
 from dataclasses import replace
+from operator import eq
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from nearkin.data.dataset import Dataset, Region, Skipped, counted, describe, id
 from nearkin.data.folders import lies_among_forgeries, read_folder
 from nearkin.data.judgements import from_judgements, judged_columns
 from nearkin.data.labelled_tables import from_rows
-from nearkin.data.table import Rows, is_frame
+from nearkin.data.table import Rows, as_text, is_frame
 from nearkin.data.table_files import read_row_parts, read_rows
 from nearkin.errors import NearkinError
 
@@ -42,15 +43,17 @@ def read(
     depth: int | None = None,
     label: str | None = None,
     item: str | None = None,
+    region: Any = None,
     cells: bool = False,
 ) -> Dataset:
     """A folder, a table file, a DataFrame, or a pair (items, labels).
 
     `depth` cuts a folder's identities after that many parts. `label` and `item` name a table's columns
-    of identities and of paths or texts. `cells` keeps the table as written, which is large.
+    of identities and of paths or texts. `region` cuts each image to (x, y, width, height).
+    `cells` keeps the table as written, which is large.
     """
     if isinstance(data, Dataset):
-        return data
+        return data.within(region)
     if is_frame(data) or (isinstance(data, str | os.PathLike) and os.path.isfile(data)):
         rows, folder = (Rows.of(data), Path()) if is_frame(data) else (read_rows(Path(data)), Path(data).parent)
         if not (label or item) and (columns := judged_columns(rows)):
@@ -65,11 +68,22 @@ def read(
     else:
         raise NearkinError(f"Data is a path, a DataFrame or a pair (items, labels), not a {type(data).__name__}.")
     log.info("Read %s.", dataset)
-    return dataset
+    return replace(dataset.within(region), origin=Path(data) if isinstance(data, str | os.PathLike) else None)
 
 
 def _from_pair(dataset: Dataset) -> Dataset:
-    """Forgeries that share their label with genuine items are set apart. With labels of their own they may stay."""
+    """Forgeries that share their label with genuine items are set apart. With labels of their own they may stay.
+
+    A column that repeats the labels would score perfectly and teach nothing, so it goes.
+    """
+    if isinstance(rows := dataset.items, Rows):
+        labels = dataset.labels.tolist()
+        copies = [name for name, cells in rows.columns.items() if all(map(eq, map(as_text, cells), labels))]
+        return (
+            replace(dataset, items=rows.without(copies))
+            if len(set(labels)) > 1 and len(copies) < len(rows.columns)
+            else dataset
+        )
     if not isinstance(dataset.items, list):
         return dataset
     forged = np.array([isinstance(item, str | os.PathLike) and lies_among_forgeries(item) for item in dataset.items])
@@ -78,11 +92,11 @@ def _from_pair(dataset: Dataset) -> Dataset:
 
 
 def read_in_parts(
-    path: Path, *, depth: int | None = None, label: str | None = None, item: str | None = None
+    path: Path, *, depth: int | None = None, label: str | None = None, item: str | None = None, region: Any = None
 ) -> Iterator[Dataset]:
     """Items that need no labels, from a folder or from a table of any length."""
     if not path.is_file():
-        dataset = read(path, depth=depth)
+        dataset = read(path, depth=depth, region=region)
         if dataset.forgeries:
             log.warning("Left out the forgeries. A table of paths can list them.")
         yield dataset
@@ -90,4 +104,4 @@ def read_in_parts(
     for rows in read_row_parts(path, _ROWS_AT_ONCE):
         dataset = from_rows(rows, path.parent, label, item, labelled=False)
         item = item or getattr(dataset.items, "text", None)  # every part takes the same column
-        yield dataset
+        yield replace(dataset.within(region), origin=path)

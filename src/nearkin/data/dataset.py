@@ -6,13 +6,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from nearkin.data.table import Rows, is_frame, is_row
 from nearkin.errors import NearkinError
-from nearkin.metrics.inputs import encode
+from nearkin.metrics.inputs import encode, untensored
 from nearkin.metrics.judged import Judgements
 from nearkin.neighbors import Array
 
@@ -33,6 +34,15 @@ class Region:
     box: tuple[int, ...]
     """Left, top, width and height in pixels of the upright image."""
 
+    @classmethod
+    def of_each(cls, items: Iterable[Any], region: Any) -> list[Self]:
+        box = tuple(region) if isinstance(region, Iterable) else ()
+        if len(box) != 4 or not all(isinstance(each, Integral) for each in box) or min(box) < 0 or not min(box[2:]):
+            raise NearkinError(
+                f"A region is X,Y,W,H: the left and top edges, width and height in pixels; got {region!r}."
+            )
+        return [cls(Path(item) if isinstance(item, str) else item, tuple(map(int, box))) for item in items]
+
 
 @dataclass(frozen=True)
 class Dataset:
@@ -52,9 +62,12 @@ class Dataset:
     """Which items are forgeries, in a data set that is `mixed`."""
     cells: Rows | None = None
     """The table that it came from, as written and without its labels, where `read` was asked to keep it."""
+    origin: Path | None = None
+    """The folder or file that it was read from."""
 
     @classmethod
     def of(cls, items: Any, labels: Any) -> Self:
+        items = untensored(items)
         if any(isinstance(each, str | bytes) or not isinstance(each, Iterable) for each in (items, labels)):
             raise NearkinError("Give a list of items and a list of their identities.")
         if not isinstance(items, np.ndarray | Rows) and not is_frame(items):
@@ -131,6 +144,15 @@ class Dataset:
         return type(self)(
             [*self.items, *self.forgeries.items], labels, labels, forged=np.arange(len(labels)) >= len(self)
         )
+
+    def within(self, region: Any) -> Self:
+        """With each image cut to (x, y, width, height), unless that is None."""
+        if region is None:
+            return self
+        if isinstance(self.items, Rows):
+            raise NearkinError("Only an image has a region, and this table lists no images. Leave it out.")
+        forgeries = self.forgeries and self.forgeries.within(region)
+        return replace(self, items=Region.of_each(self.items, region), forgeries=forgeries)
 
     def describe(self, index: int) -> str:
         return describe(self.items, index, index if self.positions is None else self.positions[index])

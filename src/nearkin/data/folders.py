@@ -3,18 +3,21 @@
 import logging
 import os
 import re
-from collections.abc import Iterator
+from collections import deque
+from operator import attrgetter, itemgetter
 from pathlib import Path
 
 import numpy as np
 
 from nearkin.data.dataset import Dataset, identity_name
 from nearkin.errors import NearkinError, file_errors
+from nearkin.files import real
 
 log = logging.getLogger(__name__)
 
 _CLUTTER = {"thumbs.db", "desktop.ini", "__macosx", "@eadir"}
 LOOKS_FORGED = re.compile(r"forged|forger(y|ies)|(?<![a-z])forgs?(?![^\W\d_])", re.IGNORECASE)
+_PERHAPS_FORGED = re.compile("(fake|counterfeit|impost[eo]r|skilled)s?", re.IGNORECASE)
 _FORGED_FOLDER = re.compile(r"(.*[\W_])?forg(s|ed|ery|eries)?", re.IGNORECASE)
 
 
@@ -25,9 +28,9 @@ def read_folder(root: Path, depth: int | None = None) -> Dataset:
     if not root.is_dir():
         problem = "is not a folder" if root.exists() else "does not exist"
         raise NearkinError(f"{root} {problem}. Give a table, or a folder with one subfolder for each identity.")
-    with file_errors(f"read {root}"):
-        folders = [(parts, files) for parts, files in _walk(root, (), set()) if files]
-    nested = any(parts for parts, _ in folders)
+    folders = _walk(root)
+    with_files = {parts for parts, _ in folders}
+    nested, forged = any(with_files), any(parts[-1].lower() == "forged" for parts in with_files if parts)
 
     items: list[Path] = []
     labels: list[str] = []
@@ -38,7 +41,10 @@ def read_folder(root: Path, depth: int | None = None) -> Dataset:
         elif holds_forgeries(root, parts, [file.name for file in files]):
             writer = parts[: [part.lower() for part in parts].index("forged", 1)]
             forgeries += [(Path(file.path), identity_name("/".join(writer[:depth]))) for file in files]
+        elif parts[:-1] in with_files and len(parts) > 1 and _PERHAPS_FORGED.fullmatch(parts[-1]):
+            raise _among_genuine(root.joinpath(*parts))
         else:
+            parts = parts[:-1] if len(parts) > 1 and parts[-1].lower() == "genuine" and forged else parts
             items += [Path(file.path) for file in files]
             if nested:
                 labels += [identity_name("/".join(parts[:depth]))] * len(files)
@@ -46,30 +52,46 @@ def read_folder(root: Path, depth: int | None = None) -> Dataset:
                 labels += [identity_name(Path(file.name).stem) for file in files]
     if not items:
         raise NearkinError(f"{root} holds no items. Put each identity's files into a subfolder of it.")
+    if alone := {writer for _, writer in forgeries}.difference(labels):
+        log.warning("Left out the forgeries of %s, who has no genuine item beside the folder `forged`.", min(alone))
     groups = [label.rpartition("/")[0] for label in labels]
     genuine = Dataset(items, np.array(labels, object), np.array(groups, object))
     return genuine.with_forgeries(Dataset.of(*zip(*forgeries, strict=True)) if forgeries else None)
 
 
 def files_below(root: Path) -> list[Path]:
+    return [Path(file) for _, files in _walk(root) for file in files]
+
+
+def _walk(root: Path) -> list[tuple[tuple[str, ...], list[os.DirEntry[str]]]]:
+    """Each folder that has files, with them, in order. Links go last, and only where nothing has led before."""
+    waiting: deque[tuple[str, tuple[str, ...]]] = deque([(os.fspath(root), ())])
+    found, seen = [], {_inode(each) for each in real(root).parents if os.access(each, os.F_OK)}
     with file_errors(f"read {root}"):
-        return [Path(file) for _, files in _walk(root, (), set()) for file in files]
+        while waiting:
+            folder, parts = waiting.popleft()
+            if (inode := _inode(folder)) in seen:
+                log.warning("Passed over %s, a link to a folder that is read already or holds this one.", folder)
+                continue
+            seen.add(inode)
+            files = []
+            for entry in sorted(os.scandir(folder), key=attrgetter("name")):
+                if is_clutter(entry.name):
+                    continue
+                if entry.is_symlink() and os.path.isdir(entry):
+                    waiting.append((entry.path, (*parts, entry.name)))
+                elif entry.is_dir(follow_symlinks=False):
+                    waiting.appendleft((entry.path, (*parts, entry.name)))
+                elif entry.is_symlink() or entry.is_file():  # reading a pipe would never end
+                    files.append(entry)
+            if files:
+                found.append((parts, files))
+    return sorted(found, key=itemgetter(0))
 
 
-def _walk(
-    folder: Path, parts: tuple[str, ...], above: set[Path]
-) -> Iterator[tuple[tuple[str, ...], list[os.DirEntry[str]]]]:
-    real = folder.resolve()
-    if real in above:  # a link back to a folder that contains it
-        return
-    entries = sorted(
-        (each for each in os.scandir(folder) if not is_clutter(each.name)),
-        key=lambda entry: entry.name,
-    )
-    subfolders = {entry.name for entry in entries if os.path.isdir(entry)}
-    yield parts, [entry for entry in entries if entry.name not in subfolders]
-    for name in sorted(subfolders):
-        yield from _walk(folder / name, (*parts, name), above | {real})
+def _inode(folder: str | Path) -> tuple[int, int]:
+    status = os.stat(folder)
+    return status.st_dev, status.st_ino
 
 
 def is_clutter(name: str) -> bool:
@@ -89,8 +111,12 @@ def holds_forgeries(root: Path, parts: tuple[str, ...], files: list[str]) -> boo
     suspects = [root.joinpath(*parts[: i + 1]) for i, part in enumerate(parts) if LOOKS_FORGED.search(part)]
     suspects += [root.joinpath(*parts, file) for file in files if LOOKS_FORGED.search(file)]
     if suspects:
-        raise NearkinError(
-            f"{suspects[0]} looks like forgeries, which must never count as genuine. "
-            "They belong in DATA/IDENTITY/forged/. Move it there, give the folder above, or rename it."
-        )
+        raise _among_genuine(suspects[0])
     return False
+
+
+def _among_genuine(path: Path) -> NearkinError:
+    return NearkinError(
+        f"{path} looks like forgeries, which must never count as genuine. "
+        "They belong in DATA/IDENTITY/forged/. Move it there, give the folder above, or rename it."
+    )

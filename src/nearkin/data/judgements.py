@@ -19,6 +19,8 @@ log = logging.getLogger(__name__)
 
 _ITEM = re.compile(r"[^\W\d] +[^\W\d]|\.[a-zA-Z]{3,4}$")  # a phrase, or the name of a file
 _ID = re.compile(r"\S*\d\S*")
+_SIDES = re.compile(r"(.* )?a,(.* )?b|(.*)1,\3[2]|left,right")
+_VERDICT_COLUMNS = {"same", "label", "similar", "match", "duplicate", "is duplicate"}
 _VERDICTS = {"yes": True, "y": True, "same": True, "no": False, "n": False, "different": False}
 _VERDICTS |= {"true": True, "1": True, "false": False, "0": False, "-1": False}
 
@@ -29,17 +31,17 @@ def judged_columns(rows: Rows) -> list[str] | None:
     for names in (("anchor", "positive", "negative"), ("a", "b", "same")):
         if keys.issuperset(names):
             return rows.find(names)
-    if keys == {"a", "b", "label"} and all(
-        _ITEM.search(as_text(cell)) for cell in rows.columns[rows.find(["a"])[0]][:20]
-    ):
-        return rows.find(("a", "b", "label"))
+    if len(keys) == 3 and len(sides := sorted(keys - _VERDICT_COLUMNS)) == 2 and _SIDES.fullmatch(",".join(sides)):
+        columns = rows.find([*sides, *keys & _VERDICT_COLUMNS])
+        if all(_ITEM.search(as_text(cell)) for cell in rows.columns[columns[0]][:20]):
+            return columns
     return next((rows.find(names) for names in (("a", "b"), ("anchor", "positive")) if keys == {*names}), None)
 
 
 def from_judgements(rows: Rows, columns: list[str], folder: Path) -> Dataset:
     """The cells are texts, or paths relative to `folder`. Each distinct one is an item, and its own identity."""
     verdicts = (
-        _verdicts(rows, columns.pop()) if column_key(columns[-1]) in ("same", "label") else np.ones(len(rows), bool)
+        _verdicts(rows, columns.pop()) if column_key(columns[-1]) in _VERDICT_COLUMNS else np.ones(len(rows), bool)
     )
     cells = np.array([[as_text(cell) for cell in rows.columns[name].tolist()] for name in columns], object).T
     if (gaps := np.argwhere(cells == "")).size:

@@ -23,8 +23,11 @@ _LABELS = (
     ("class", "target"),
     ("category", "species", "person", "writer", "intent"),
 )
-_PATHS = ("path", "file", "filename", "file name", "file path", "filepath", "image", "image path", "photo")
+# Beside files, these name an identity as likely as a class does. Beside features they are only ids.
+_NAMES = ("name", "sku", "product id", "customer", "customer id")
+_PATHS = re.compile(r"(.* )?(path|file|file ?name|filepath|image|img|photo|picture|scan|selfie)( src| ?\d)?")
 _GENUINE = re.compile(r"(is.?)?(genuine|authentic|fake)", re.IGNORECASE)
+_DRIVE = re.compile(r"\s*([A-Za-z]:[/\\]|\\\\)")
 _FEW_VALUES = 5
 _WORD = re.compile(r"[\u0e00-\u0e7f\u3040-\u9fff]|[^\W\d_]+")
 _FILE_NAME = re.compile(r".*\.(png|jpe?g|hei[cf]|avif|webp|tiff?|bmp|gif|p[gp]m|txt|md)", re.IGNORECASE)
@@ -32,7 +35,7 @@ _FILE_NAME = re.compile(r".*\.(png|jpe?g|hei[cf]|avif|webp|tiff?|bmp|gif|p[gp]m|
 
 def from_rows(rows: Rows, folder: Path, label: str | None, item: str | None, *, labelled: bool = True) -> Dataset:
     """Paths are relative to `folder`. Unless it must be `labelled`, a table without labels gets its row numbers."""
-    label = rows.find([label])[0] if label else _label_column(rows, required=labelled)
+    label = rows.find([label])[0] if label else _label_column(rows, folder, required=labelled)
     labels = np.array([as_text(cell) for cell in (rows.columns[label] if label else rows.numbers).tolist()], object)
     if label and labelled:  # otherwise it was only a guess, and may be a feature
         log.info("The identities are in the column %r.", label)
@@ -63,7 +66,7 @@ def from_rows(rows: Rows, folder: Path, label: str | None, item: str | None, *, 
             log.log(logging.INFO if labelled else logging.DEBUG, "The texts are in the column %r.", text)
             return replace(Dataset.of(replace(rows, text=text), labels), cells=rows)
         return replace(Dataset.of(with_plain_numbers(rows) if rows.origin else rows, labels), cells=rows)
-    paths = [as_path(cell) for cell in rows.columns[item]]
+    paths = _paths_in(rows, item)
     listed = replace(Dataset.of([folder / path for path in paths], labels), cells=rows.without([item]))
     if not labelled:
         return listed
@@ -121,9 +124,11 @@ def _words(column: Array) -> float:
     return float(np.median([len(_WORD.findall(as_text(cell))) for cell in some]))
 
 
-def _label_column(rows: Rows, *, required: bool) -> str | None:
+def _label_column(rows: Rows, folder: Path, *, required: bool) -> str | None:
     tiers = ([name for name in rows.columns if column_key(name) in tier] for tier in _LABELS)
     found = next(filter(None, tiers), [])
+    if not (found and column_key(found[0]) in _LABELS[0]) and _path_columns(rows, folder):
+        found += [name for name in rows.columns if column_key(name) in _NAMES]
     if len(found) != 1 and required:
         raise NearkinError(
             f"Which column of {rows.origin or 'the table'} holds the identities? "
@@ -134,16 +139,37 @@ def _label_column(rows: Rows, *, required: bool) -> str | None:
 
 
 def _path_column(rows: Rows, folder: Path) -> str | None:
-    """Beside features, a column of file names that lead nowhere is only an id."""
-    found = [
-        name
-        for name, column in rows.columns.items()
-        if column_key(name) in _PATHS
-        and (len(rows.columns) == 1 or any(os.path.isfile(folder / as_path(cell)) for cell in column[:20]))
-    ]
+    found = _path_columns(rows, folder)
     if len(found) > 1:
         raise NearkinError(f"Which column holds the items? Name it with --item: {', '.join(map(repr, found))}.")
     return found[0] if found else None
+
+
+def _path_columns(rows: Rows, folder: Path) -> list[str]:
+    """Beside features, a column of file names that lead nowhere is only an id."""
+    return [
+        name
+        for name, column in rows.columns.items()
+        if _PATHS.fullmatch(column_key(name))
+        and any(
+            len(rows.columns) == 1 or _DRIVE.match(str(cell)) or os.path.isfile(folder / as_path(cell))
+            for cell in column[:20]
+        )
+    ]
+
+
+def _paths_in(rows: Rows, column: str) -> list[Path]:
+    """An empty cell gets a path that says so, since it is listed under that name when it cannot be read."""
+    cells = rows.columns[column].tolist()
+    if os.name != "nt" and (foreign := next((cell for cell in cells if _DRIVE.match(str(cell))), None)):
+        raise NearkinError(
+            f"{rows.origin or 'The table'} lists {foreign}, which lies on a Windows machine. "
+            "Copy the files here, and write their paths relative to the table."
+        )
+    return [
+        as_path(cell if as_text(cell) else f"(no path in row {row})")
+        for cell, row in zip(cells, rows.numbers, strict=True)
+    ]
 
 
 def as_path(cell: object) -> Path:

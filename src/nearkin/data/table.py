@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from nearkin.errors import NearkinError
+from nearkin.metrics.inputs import untensored
 from nearkin.neighbors import Array
 
 TEXT_COLUMNS = ("text", "texts", "sentence", "question", "query", "utterance", "message")
@@ -67,6 +68,7 @@ class Rows:
             return cls.named(
                 names, [np.fromiter((row[name] for row in rows), object) for name in names], range(len(rows))
             )
+        rows = untensored(rows)
         array = np.atleast_2d(rows if isinstance(rows, np.ndarray) else np.array(rows, object))
         if array.ndim != 2 or not isinstance(rows, np.ndarray | list | tuple):
             raise NearkinError(

@@ -6,6 +6,7 @@ import json
 import logging
 import re
 import sys
+import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -18,6 +19,7 @@ from zipfile import BadZipFile
 import numpy as np
 
 from nearkin.data.table import TEXT_COLUMNS, Rows, as_text
+from nearkin.data.workbooks import read_sheet
 from nearkin.errors import NearkinError, file_errors
 from nearkin.files import open_text
 
@@ -40,7 +42,10 @@ def read_row_parts(path: Path, size: int) -> Iterator[Rows]:
     """The table in parts of about `size` rows. A workbook comes whole."""
     suffix = path.suffix.lower()
     if suffix not in SUFFIXES:
-        raise NearkinError(f"{path} is not a table. Give a file that ends in {', '.join(SUFFIXES)}.")
+        fix = (
+            "Unpack it, and give the folder" if suffix == ".zip" else f"Give a folder, or one of {', '.join(SUFFIXES)}"
+        )
+        raise NearkinError(f"{path} is not a table. {fix}.")
     reader = {".xlsx": _workbook, ".parquet": _parquet, ".jsonl": _json_lines}.get(suffix, _separated)
     try:
         with file_errors(f"read {path}"):
@@ -51,7 +56,7 @@ def read_row_parts(path: Path, size: int) -> Iterator[Rows]:
         raise NearkinError(
             f"{path} is damaged, or has a stray quote: {error}. Enclose such a cell in quotes, and double its own."
         ) from error
-    except (ValueError, KeyError, BadZipFile) as error:
+    except (ValueError, KeyError, RuntimeError, EOFError, BadZipFile, zlib.error) as error:
         raise NearkinError(f"{path} is damaged, or is no {suffix} file: {error}") from error
 
 
@@ -86,20 +91,7 @@ def _closed(lines: Iterable[list[str]]) -> Iterator[list[str]]:
 
 
 def _workbook(path: Path, _: int) -> Iterator[Rows]:
-    from python_calamine import CalamineError, CalamineWorkbook
-
-    try:
-        book = CalamineWorkbook.from_path(path)
-        sheets = {
-            name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
-            for name in book.sheet_names
-        }
-    except CalamineError as error:
-        raise ValueError(error) from error
-    tables = {name: rows for name, rows in sheets.items() if len(rows) > 1 and len(rows[0]) > 1}
-    if len(tables) > 1:
-        raise NearkinError(f"{path} has tables on several sheets: {', '.join(tables)}. Save the one you mean alone.")
-    return _grid(next(iter((tables or sheets).values())), path, sys.maxsize)
+    return _grid(read_sheet(path), path, sys.maxsize)
 
 
 def _parquet(path: Path, size: int) -> Iterator[Rows]:

@@ -1,6 +1,7 @@
 """From items to templates, and from those to the changes that a store needs."""
 
 import json
+import logging
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
@@ -14,8 +15,11 @@ from nearkin.errors import NearkinError
 from nearkin.gallery.sources import content_of, source_of
 from nearkin.gallery.store import Template
 from nearkin.kinds.base import report_skipped
+from nearkin.metrics.scoring import identity_distance, spread
 from nearkin.model import Model
-from nearkin.model.bulk import Workers, encode_in_bulk
+from nearkin.model.bulk import Workers, encode_in_bulk, unpack
+
+log = logging.getLogger(__name__)
 
 Metadata = Mapping[str, Any] | Sequence[Mapping[str, Any] | None] | None
 Mode = Literal["add", "replace", "sync"]
@@ -86,15 +90,27 @@ def make_templates(
     return Batch(templates, skipped, unusable, notes is not None)
 
 
+def tell_if_unlike(model: Model, new: list[Template], stored: list[Template]) -> None:
+    """Two people of one name would let each other in, and raise each other's distances."""
+    if stored and (model.calibration.far if model.calibration else model.threshold):
+        own, probes = (unpack([each.vector for each in some], model.dim) for some in (stored, new))
+        if not any(model.decide(identity_distance(probe, own), None, None, len(own), spread(own)) for probe in probes):
+            log.warning(
+                "This identity was enrolled already, and `verify` would have rejected the new items. "
+                "If they are another person's, enrol the first again with --replace, and this one under another name."
+            )
+
+
 def changes(stored: list[Template], batch: Batch, mode: Mode) -> Changes:
     """`stored` has the templates of the batch's identities, or for a sync all."""
     wanted = {each.key: each for each in reversed(batch.templates)}  # of an item that comes twice, the first counts
     erase, renewed = [], 0
+    unread = {identity for identity, _ in batch.unusable}.difference(identity for identity, _ in wanted)
     for old in stored:
         new = wanted.get(old.key)
         if new is None:
-            # A file that cannot be read today still stands for its template.
-            if mode != "add" and (old.identity, old.name) not in batch.unusable:
+            # A file that cannot be read today still stands for its template, and so does an identity of only such.
+            if mode != "add" and old.identity not in unread and (old.identity, old.name) not in batch.unusable:
                 erase.append(old)
             continue
         new = _renewed(old, new, mode, batch.has_metadata)
@@ -129,23 +145,25 @@ def _files(items: Any) -> dict[int, _File]:
 
 def _notes(dataset: Dataset, items: Any, metadata: Metadata) -> list[str] | None:
     """Each item's metadata as JSON: the columns that the model does not use, and over them what was given."""
-    table = dataset.items if dataset.cells is None else dataset.cells
-    spare = None
-    if isinstance(table, Rows) and not isinstance(items, np.ndarray):
-        spare = table.without([*(items.columns if isinstance(items, Rows) else ()), table.label or ""])
-    if metadata is None and dataset.cells is None and not (spare and spare.columns):
-        return None
-    is_one = metadata is None or isinstance(metadata, Mapping)
+    spare, is_one = _spare_columns(dataset, items), metadata is None or isinstance(metadata, Mapping)
     try:
-        if is_one and not (spare and spare.columns):
-            return [_as_json(metadata)] * len(dataset)
+        if spare is None and is_one:
+            return None if metadata is None and dataset.cells is None else [_as_json(metadata)] * len(dataset)
         given: Any = [metadata] * len(dataset) if is_one else metadata
-        cells = records(spare) if spare and spare.columns else [{}] * len(dataset)
+        cells = [{}] * len(dataset) if spare is None else records(spare)
         return [_as_json({**own, **(each or {})}) for own, each in zip(cells, given, strict=True)]
     except (TypeError, ValueError) as error:
         raise NearkinError(
             f"Metadata is a dict of strings, numbers and lists of them, or one such dict for each item: {error}."
         ) from error
+
+
+def _spare_columns(dataset: Dataset, items: Any) -> Rows | None:
+    table = dataset.items if dataset.cells is None else dataset.cells
+    if not isinstance(table, Rows) or isinstance(items, np.ndarray):
+        return None
+    spare = table.without([*(items.columns if isinstance(items, Rows) else ()), table.label or ""])
+    return spare if spare.columns else None
 
 
 def _number(value: Any) -> Any:

@@ -1,6 +1,9 @@
 """Which templates' metadata meets a `where`."""
 
+import json
+import logging
 import math
+import re
 import unicodedata
 from collections.abc import Mapping
 from numbers import Integral, Real
@@ -9,9 +12,12 @@ from typing import Any, NamedTuple
 from nearkin.data.records import number_in
 from nearkin.errors import NearkinError
 
+log = logging.getLogger(__name__)
+
 Term = tuple[str, Any]
 """A "text", a "number" or a "written number", and its value."""
 
+_CURRENCY = re.compile(r"^[$€£¥₹] ?| ?[$€£¥₹]$")
 _FORMS = 'a value, a list of values, or a range such as {"min": 10, "max": 20}'
 
 
@@ -44,6 +50,13 @@ def _condition(key: str, wanted: Any) -> Condition:
     raise NearkinError(f"`where` takes {_FORMS} for {key!r}; got {wanted!r}.")
 
 
+def tell_unknown_keys(where: Mapping[str, Any], some_metadata: list[str]) -> None:
+    """After a search that found nothing."""
+    keys = {key: None for metadata in some_metadata for key in json.loads(metadata)}
+    if some_metadata and (unknown := [key for key in where if key not in keys]):
+        log.warning("The first templates have no key %r. Theirs are: %s.", unknown[0], ", ".join(keys) or "none")
+
+
 def terms(stored: Any) -> list[Term]:
     """What a value of the metadata can be found by."""
     return [term for value in (stored if isinstance(stored, list) else [stored]) for term in _terms(value)]
@@ -63,9 +76,9 @@ def _terms(value: Any) -> list[Term]:
     if isinstance(value, bool) or (isinstance(value, Integral) and abs(int(value)) >= 10**15):  # no number, but an id
         value = str(value).lower()
     if isinstance(value, str):
-        number = number_in(value)
+        number = number_in(_CURRENCY.sub("", value))
         return [
-            ("text", unicodedata.normalize("NFC", value)),
+            ("text", value.lower() if value.lower() in ("true", "false") else unicodedata.normalize("NFC", value)),
             *([] if number is None else [("written number", float(number))]),
         ]
     return [("number", float(value) + 0.0)] if isinstance(value, Real) else []

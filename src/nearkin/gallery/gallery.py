@@ -5,6 +5,7 @@ import json
 import logging
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import groupby
 from numbers import Integral
 from pathlib import Path
@@ -13,11 +14,11 @@ from typing import Any, Self
 import numpy as np
 
 from nearkin.data import Dataset, identity_name, read
-from nearkin.errors import NearkinError, NotEnrolledError
+from nearkin.errors import NearkinError, NotEnrolledError, expect_path
 from nearkin.gallery.binding import bind, drop_strangers, keep_strangers, tags_of
-from nearkin.gallery.enrolling import Batch, Metadata, Mode, changes, make_templates
+from nearkin.gallery.enrolling import Batch, Metadata, Mode, changes, make_templates, tell_if_unlike
 from nearkin.gallery.expiry import Expires, as_iso, moment
-from nearkin.gallery.filters import conditions
+from nearkin.gallery.filters import conditions, tell_unknown_keys
 from nearkin.gallery.handle import Query
 from nearkin.gallery.identifying import Limits, Match, default_fpir, likely_doubles
 from nearkin.gallery.places import Place, copy, is_url, open_handle
@@ -43,6 +44,7 @@ class Gallery:
     """
 
     def __init__(self, path: Place, model: Model | str | os.PathLike[str] | None = None) -> None:
+        expect_path("path", path)
         self._handle = open_handle(path, None if model is None else load(model))
         self._store = self._handle.store
         self.path = self._store.place if is_url(path) else Path(path)
@@ -70,6 +72,9 @@ class Gallery:
         collected = model.kind.within(items, region)
         dataset = Dataset.of(collected, [identity] * len(collected))
         batch = make_templates(model, dataset, metadata, moment(expires), strict=True)
+        if model.kind.is_personal and not replace:
+            with self._handle.reading():
+                tell_if_unlike(model, batch.templates, self._store.templates({dataset.labels[0]}))
         added, removed = self._write(model, batch, "replace" if replace else "add")
         return Enrolment(1, added, [], [], removed)
 
@@ -154,9 +159,12 @@ class Gallery:
         if not isinstance(k, Integral) or k < 1:
             raise NearkinError(f"k is the number of results, so it must be 1 or more; got {k!r}.")
         items = [*items] if isinstance(items, Iterator) else items  # a change of the model makes it embed them again
-        return self._handle.search(
-            Query(lambda model: model.embed(items, region=region), int(k), conditions(where), distinct, exact)
-        )
+        query = Query(lambda model: model.embed(items, region=region), int(k), conditions(where), distinct, exact)
+        found = self._handle.search(query)
+        if where and not found.distances.shape[1]:
+            with self._handle.reading():
+                tell_unknown_keys(where, [each.metadata for each in self._store.following(0, 100)])
+        return found
 
     def nearest(self, vectors: Array, k: int, *, distinct: bool = False) -> Neighbors:
         """As `search`, for vectors that the gallery's model has made already."""
@@ -193,7 +201,10 @@ class Gallery:
         """Erase identities, all or none, and give the number of their templates."""
         self.expire()  # or one that has just expired would be "not enrolled", and still on disk
         with self._handle.writing() as erase:
-            ids = {template.id for identity in identities for template in self._enrolled(identity)}
+            try:
+                ids = {template.id for identity in identities for template in self._enrolled(identity)}
+            except NotEnrolledError as error:
+                raise NotEnrolledError(f"{error} Nothing was erased.") from None
             erase([*ids])
         return len(ids)
 
@@ -264,6 +275,8 @@ class Gallery:
         self.nearest(np.ones((1, self.model.dim), np.float32), 1)
 
     def close(self) -> None:
+        with suppress(NearkinError):
+            self._handle.expire(wait=False)
         self._handle.close()
 
     def __enter__(self) -> Self:

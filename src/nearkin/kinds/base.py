@@ -80,6 +80,9 @@ class Kind(ABC):
     takes_text: ClassVar[bool] = False
     """Whether a `str` is the item itself, and not the path of a file."""
 
+    is_personal: ClassVar[bool] = False
+    """Whether an identity is a person, whose items should all match one another."""
+
     files: ClassVar[dict[str, str]] = {}
     """Fields that hold the bytes of a file, with its name in the model's folder."""
 

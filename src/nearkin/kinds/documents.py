@@ -17,13 +17,13 @@ from nearkin.data.labelled_tables import text_rows
 from nearkin.data.table import Rows, as_text, is_frame
 from nearkin.data.table_files import SUFFIXES, read_rows
 from nearkin.errors import ItemError
-from nearkin.files import decoded
+from nearkin.files import check_unpacking, decoded
 
 PROSE = "prose"
 PROSE_SUFFIXES = (".txt", ".md", ".markdown", ".rst", ".tex", ".docx", ".pdf")
 LARGEST_FILE = 100 * 2**20
 
-_LONGEST = 5_000_000
+_LONGEST, _MOST_PAGES, _MOST_PARAGRAPHS, _LARGEST_MARKUP = 5_000_000, 5_000, 200_000, 50 * 2**20
 _SUFFIXES = {
     PROSE: PROSE_SUFFIXES,
     "python": (".py", ".pyw", ".ipynb"),
@@ -120,10 +120,14 @@ def _lexer_for(suffix: str) -> str | None:
     return lexer and lexer.name
 
 
+def _at_most(parts: Any, most: int, unit: str) -> Any:
+    if len(parts) > most:
+        raise ItemError(f"it is longer than {most:,} {unit}. Cut it into parts.")
+    return parts
+
+
 def _clean(text: str) -> str:
-    if len(text) > _LONGEST:
-        raise ItemError(f"it is longer than {_LONGEST:,} characters. Cut it into parts.")
-    text = unicodedata.normalize("NFC", text.encode(errors="replace").decode())
+    text = unicodedata.normalize("NFC", _at_most(text, _LONGEST, "characters").encode(errors="replace").decode())
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
@@ -141,12 +145,20 @@ def _word_text(content: bytes) -> str:
     import docx
 
     try:
-        if sum(member.file_size for member in zipfile.ZipFile(io.BytesIO(content)).infolist()) > 3 * LARGEST_FILE:
-            raise ValueError("it unpacks to too much")
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            check_unpacking(archive.infolist(), 3 * LARGEST_FILE)
+            check_unpacking([each for each in archive.infolist() if each.filename.endswith(".xml")], _LARGEST_MARKUP)
+            if archive.testzip():  # python-docx would unpack a part in one go, whatever size it states
+                raise ValueError("a part of it is damaged")
         body = docx.Document(io.BytesIO(content)).element.body
         # Unlike `Document.paragraphs`, this reaches tables, text boxes and tracked insertions.
         runs = "./w:r | ./*/w:r"
-        return "\n".join("".join(run.text for run in paragraph.xpath(runs)) for paragraph in body.xpath(".//w:p"))
+        return "\n".join(
+            "".join(run.text for run in paragraph.xpath(runs))
+            for paragraph in _at_most(body.xpath(".//w:p"), _MOST_PARAGRAPHS, "paragraphs")
+        )
+    except ItemError:
+        raise
     except Exception as error:  # python-docx passes on whatever zipfile and lxml raise
         raise ItemError(f"it cannot be read as a Word document ({error}). Save it again, with no password.") from error
 
@@ -157,7 +169,7 @@ def _pdf_text(content: bytes) -> str:
     try:
         # PDFium serves one thread at a time.
         with _ONE_PDF, closing(pypdfium2.PdfDocument(content)) as document:
-            text = "\n".join(page.get_textpage().get_text_range() for page in document)
+            text = "\n".join(page.get_textpage().get_text_range() for page in _at_most(document, _MOST_PAGES, "pages"))
     except pypdfium2.PdfiumError as error:
         raise ItemError(f"it cannot be read as a PDF ({error}) Save it again, with no password.") from error
     if not text.strip():

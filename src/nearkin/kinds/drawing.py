@@ -8,7 +8,8 @@ import numpy as np
 from PIL import Image
 
 from nearkin.errors import ItemError
-from nearkin.kinds.images import ImageKind, open_image
+from nearkin.kinds.decoding import open_image
+from nearkin.kinds.images import ImageKind
 from nearkin.neighbors import Array
 
 _LEAST_CONTRAST = 24

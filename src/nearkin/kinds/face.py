@@ -11,7 +11,8 @@ from PIL import Image, ImageFilter, ImageOps
 
 from nearkin.encoder import Encoder
 from nearkin.errors import ItemError
-from nearkin.kinds.images import ColourKind, open_image
+from nearkin.kinds.decoding import open_image
+from nearkin.kinds.images import ColourKind
 from nearkin.kinds.yunet import Detector, Found
 from nearkin.neighbors import Array
 
@@ -33,6 +34,7 @@ class Face(ColourKind):
     """
 
     name: ClassVar[str] = "face"
+    is_personal: ClassVar[bool] = True
     leeway: ClassVar[float] = 0.3
     symmetric: ClassVar[bool] = True
     threads_from_pixels: ClassVar[int] = 0
@@ -129,7 +131,9 @@ class Face(ColourKind):
             if _RIVAL * claims.max(initial=0) > _SURELY_FOUND * max(image.size) / side:
                 break
         if not faces:
-            raise ItemError("no face was found in it. Give a photo of one face, from the front and in good light.")
+            raise ItemError(
+                "no face was found in it. Give a photo of one face, upright, from the front and in good light."
+            )
         if self._enrolling and np.count_nonzero(claims > _RIVAL * claims.max()) > 1:
             raise ItemError("two faces could be the subject. Give a photo of one person, or pick one with --region.")
         return faces[claims.argmax()]

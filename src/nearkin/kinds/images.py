@@ -1,26 +1,21 @@
-"""Reading images, for every kind that takes them."""
+"""What the kinds that take images share."""
 
-import io
-import os
 from abc import abstractmethod
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from numbers import Integral
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image
 
 from nearkin.data import Region, Rows
 from nearkin.errors import ItemError, NearkinError
 from nearkin.kinds.base import Kind
+from nearkin.kinds.decoding import is_file, open_image
+from nearkin.metrics.inputs import untensored
 from nearkin.neighbors import Array, cores
-
-# Pillow would also hand PostScript to Ghostscript, which no upload should reach.
-_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "PPM", "TIFF", "WEBP")
-_PHONE_FORMATS = ("AVIF", "HEIF")
 
 
 @dataclass
@@ -52,23 +47,27 @@ class ImageKind(Kind):
         return self.render(image)
 
     def within(self, items: Any, region: Any) -> Any:
-        if region is None:
-            return self.collect(items)
-        box = tuple(region) if isinstance(region, Iterable) else ()
-        if len(box) != 4 or not all(isinstance(each, Integral) for each in box) or min(box) < 0 or not min(box[2:]):
-            raise NearkinError(
-                f"A region is X,Y,W,H: the left and top edges, width and height in pixels; got {region!r}."
-            )
-        return [Region(item, tuple(map(int, box))) for item in self.collect(items)]
+        return self.collect(items) if region is None else Region.of_each(self.collect(items), region)
 
     def collect(self, items: Any) -> Any:
+        items = untensored(items)
         if isinstance(items, np.ndarray) and items.dtype.kind not in "OU":
-            single = items.ndim <= 2 or (items.ndim == 3 and items.shape[2] in (1, 3, 4))
-            return items[None] if single else items
+            if items.ndim <= 2 or (items.ndim == 3 and items.shape[2] in (1, 3, 4)):
+                return items[None]
+            if items.ndim == 3 and len(items) == 3 == self.shape[0]:
+                raise NearkinError(
+                    f"An array {items.shape} may be one image with its channels first, or three grey ones. "
+                    "Give (height, width, 3), or a list."
+                )
+            return items
         if isinstance(items, Rows):
-            raise NearkinError(f"This model takes images, and {items.origin or 'the table'} has no column of paths.")
-        several = isinstance(items, Iterable) and not _is_file(items)
-        return [Path(item) if isinstance(item, str) else item for item in (items if several else [items])]
+            raise NearkinError(
+                f"This model takes images, and {items.origin or 'the table'} has no column that leads to files. "
+                "Paths are relative to the table. Name their column with --item: "
+                f"{', '.join(map(repr, [*items.columns][:30]))}."
+            )
+        several = isinstance(items, Iterable) and not is_file(items) and not hasattr(items, "read")
+        return [*map(_as_item, items if several else [items])]
 
     def plain(self, rows: Array) -> Array:
         step = max(1, max(self.size) // 40)
@@ -122,67 +121,6 @@ class ColourKind(ImageKind):
         return (rows - mean) / std
 
 
-def open_image(item: Any, *, at_least: int) -> Image.Image:
-    """A path, bytes, PIL image or array as an upright image in mode L or RGB, on white where it is clear.
-
-    A large JPEG is decoded at a fraction of its size, with `at_least` pixels a side or more.
-    """
-    if isinstance(item, Region):
-        image, (left, top, width, height) = open_image(item.whole, at_least=2**16), item.box
-        if left + width > image.width or top + height > image.height:
-            raise ItemError(f"the region reaches beyond its {image.width} by {image.height} pixels. Give X,Y,W,H.")
-        return image.crop((left, top, left + width, top + height))
-    try:
-        if _is_file(item):
-            with _open(item) as file:
-                file.draft(None, (at_least, at_least))
-                ImageOps.exif_transpose(file, in_place=True)
-                return _flatten(file)
-        if isinstance(item, np.ndarray):
-            return _flatten(Image.fromarray(_eight_bits(item)))
-        if isinstance(item, Image.Image):
-            return _flatten(ImageOps.exif_transpose(item))
-    except UnidentifiedImageError as error:
-        raise ItemError("it is not an image. Use PNG, JPEG, HEIC, WebP, TIFF, BMP, GIF or PGM.") from error
-    except Image.DecompressionBombError as error:
-        raise ItemError(f"it is too large. {error}") from error
-    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:
-        if getattr(error, "strerror", None):
-            raise ItemError(f"{error.strerror}. Check the path.") from error  # type: ignore[union-attr]
-        raise ItemError(f"the image is damaged ({error}). Copy or save it again.") from error
-    raise ItemError(f"an image is a path, bytes, a PIL image or an array, not a {type(item).__name__}.")
-
-
-def _is_file(item: Any) -> bool:
-    return isinstance(item, str | os.PathLike | bytes | bytearray)
-
-
-def _open(item: Any) -> Image.Image:
-    source = io.BytesIO(item) if isinstance(item, bytes | bytearray) else item
-    try:
-        return Image.open(source, formats=_FORMATS)
-    except UnidentifiedImageError:
-        import pillow_heif
-
-        pillow_heif.register_heif_opener()
-        return Image.open(source, formats=_PHONE_FORMATS)
-
-
-def _flatten(image: Image.Image) -> Image.Image:
-    if image.mode.startswith(("I", "F")):  # Pillow's own conversion would clip, not scale
-        pixels = np.asarray(image)
-        return Image.fromarray(_eight_bits(pixels if image.mode == "F" else pixels.astype(np.uint16)))
-    if image.has_transparency_data:
-        return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
-    return image if image.mode in ("L", "RGB") else image.convert("L" if image.mode == "1" else "RGB")
-
-
-def _eight_bits(pixels: Array) -> Array:
-    if pixels.ndim == 3 and pixels.shape[2] == 1:
-        pixels = pixels[:, :, 0]
-    if not pixels.size or not (pixels.ndim == 2 or (pixels.ndim == 3 and pixels.shape[2] in (3, 4))):
-        raise ItemError(f"an image array has the shape (height, width) or (height, width, 3), not {pixels.shape}.")
-    top = {"b": 1, "f": 1, "i": 255, "u": 65535 if pixels.itemsize == 2 else 255}.get(pixels.dtype.kind)
-    if top is None or not (pixels.min() >= 0 and pixels.max() <= top):
-        raise ItemError("pixels must be whole numbers from 0 to 255, or floats from 0 to 1. Rescale them.")
-    return pixels if pixels.dtype == np.uint8 else np.rint(pixels * np.float32(255 / top)).astype(np.uint8)
+def _as_item(item: Any) -> Any:
+    """An open file can be read only once, and an item may be needed twice."""
+    return Path(item) if isinstance(item, str) else item.read() if hasattr(item, "read") else untensored(item)

@@ -28,6 +28,7 @@ class Signature(ImageKind):
     """
 
     name: ClassVar[str] = "signature"
+    is_personal: ClassVar[bool] = True
     chunk: ClassVar[int] = 128
     size: tuple[int, int] = (320, 512)
 

@@ -11,7 +11,7 @@ from nearkin.data.table import Rows, is_frame
 from nearkin.data.table_files import read_rows, with_plain_numbers
 from nearkin.errors import NearkinError, file_errors
 from nearkin.kinds.base import Kind
-from nearkin.metrics.inputs import as_vectors
+from nearkin.metrics.inputs import as_vectors, untensored
 from nearkin.neighbors import Array
 
 
@@ -34,6 +34,7 @@ class Vector(Kind):
             return np.concatenate([self.collect(_read(Path(file))) for file in items])
         if isinstance(items, Rows) or is_frame(items):
             items = np.column_stack(list(Rows.of(items).columns.values()))
+        items = untensored(items)
         several = hasattr(items, "__len__") and len(items) and np.ndim(next(iter(items)))
         vectors = as_vectors(items if several else [items])
         if vectors.shape[1] != self.dim:

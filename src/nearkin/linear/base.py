@@ -70,5 +70,5 @@ def refusals() -> Iterator[None]:
     """Let scikit-learn's checks speak as nearkin's own."""
     try:
         yield
-    except ValueError as error:
+    except (ValueError, RuntimeError) as error:  # the latter for a tensor with a gradient
         raise EstimatorError(str(error)) from error

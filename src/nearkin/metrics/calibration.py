@@ -4,9 +4,10 @@ import math
 from bisect import bisect_right
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
+from numbers import Real
 from typing import Any, NamedTuple, Self
 
-from nearkin.errors import NearkinError
+from nearkin.errors import NearkinError, expect
 from nearkin.metrics.inputs import check_rate
 from nearkin.neighbors import Array
 
@@ -32,6 +33,7 @@ class OperatingPoint(NamedTuple):
         """The user's own threshold."""
         if rate is not None:
             raise NearkinError("Give an error rate or a threshold, not both.")
+        expect("threshold", threshold, Real, "a number")
         if not 0 <= threshold < math.inf:
             raise NearkinError(f"A threshold is a distance, so it must be 0 or more; got {threshold}.")
         return cls(float(threshold), None, None)

@@ -1,11 +1,12 @@
 """Retrieval, verification and open-set metrics of labelled vectors."""
 
 from dataclasses import dataclass, field, fields
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from nearkin.errors import NearkinError
+from nearkin.errors import NearkinError, expect
 from nearkin.metrics.inputs import as_labels, as_vectors, check_rate, encode
 from nearkin.metrics.roc import Distances, Roc
 from nearkin.metrics.scan import Scan
@@ -14,12 +15,14 @@ from nearkin.neighbors import Array
 
 @dataclass(frozen=True)
 class Evaluation:
-    """Retrieval metrics are exact. Those over pairs are too, unless `sampling_error` is above zero."""
+    """Retrieval metrics are exact where all items are `queries`. `sampling_error` covers any sample."""
 
     items: int
     identities: int
     left_out: int
     """Queries with nothing of their identity to find. They count as impostors and strangers only."""
+    queries: int
+    """How many of the items were searched."""
     precision_at_1: float
     r_precision: float
     map_at_r: float
@@ -31,13 +34,14 @@ class Evaluation:
     ratio: float | None
     """between / within; None where every identity is a single point."""
     sampling_error: float
-    """The largest standard error that sampling the pairs gives a rate."""
+    """The largest standard error that sampling gives a rate."""
     roc: Roc = field(repr=False, compare=False)
     _first_hits: Array = field(repr=False, compare=False)
     _open_set: tuple[Array, Array] | None = field(repr=False, compare=False)
 
     def recall_at_k(self, k: int) -> float:
         """The share of queries with an item of their identity among the k nearest."""
+        expect("k", k, Integral, "a whole number")
         return float(np.mean(self._first_hits <= k))
 
     def tar_at_far(self, far: float) -> float:
@@ -63,20 +67,29 @@ class Evaluation:
 
 
 def evaluate(
-    vectors: Any, labels: Any, gallery: Any = None, gallery_labels: Any = None, *, open_set: bool = False
+    vectors: Any,
+    labels: Any,
+    gallery: Any = None,
+    gallery_labels: Any = None,
+    *,
+    open_set: bool = False,
+    most_queries: int | None = None,
 ) -> Evaluation:
     """Search each vector among the others, or in a separate gallery, by Euclidean distance.
 
     A tie counts against the query. Queries whose identity the gallery lacks are the strangers of
     open-set identification. Where there are none, `open_set=True` lets each query play a stranger
-    too, with its own identity taken out.
+    too, with its own identity taken out. Beyond `most_queries`, a random sample of them is searched.
     """
     queries = as_vectors(vectors)
     names = as_labels(labels, len(queries))
-    if gallery is None and gallery_labels is None:
+    expect("most_queries", most_queries, Integral | None, "a whole number")
+    if alone := gallery is None and gallery_labels is None:
         queries, codes = references, reference_codes = _sorted(queries, encode(names))
     else:
         references = as_vectors(gallery)
+        if hasattr(vectors, "columns") and [*getattr(gallery, "columns", vectors.columns)] != [*vectors.columns]:
+            raise NearkinError("The queries and the gallery differ in their columns, or in their order. Align them.")
         if references.shape[1] != queries.shape[1]:
             raise NearkinError(
                 f"The queries have {queries.shape[1]} dimensions and the gallery {references.shape[1]}. "
@@ -86,9 +99,14 @@ def evaluate(
         references, reference_codes = _sorted(references, joint[len(queries) :])
         queries, codes = _sorted(queries, joint[: len(queries)])
 
+    items, identities, some = len(queries), len(np.unique(codes)), np.arange(len(queries))
+    left_out = int((np.bincount(reference_codes, minlength=codes[-1] + 1)[codes] <= alone).sum())
+    if most_queries is not None and items > most_queries:
+        some = np.sort(np.random.default_rng(0).choice(items, max(most_queries, 1), replace=False))
+        queries, codes = queries[some], codes[some]
     strangers = ~np.isin(codes, reference_codes)
     open_set = open_set or bool(strangers.any())
-    scan = Scan(queries, codes, references, reference_codes, open_set=open_set)
+    scan = Scan(queries, codes, references, reference_codes, some if alone else None, open_set=open_set)
     ranks, roc = scan.ranks, scan.roc
     mated = ranks.relevant > 0
     if not mated.any():
@@ -102,9 +120,10 @@ def evaluate(
     right = np.where(ranks.own < ranks.rival, ranks.own, np.inf)[mated]
     within, between = (side.average(side.values) for side in (roc.genuine, roc.impostor))
     return Evaluation(
-        items=len(queries),
-        identities=len(np.unique(codes)),
-        left_out=int((~mated).sum()),
+        items=items,
+        identities=identities,
+        left_out=left_out,
+        queries=len(queries),
         precision_at_1=float(np.mean(ranks.first_hit[mated] == 1)),
         r_precision=float(ranks.r_precision[mated].mean()),
         map_at_r=float(ranks.average_precision[mated].mean()),
@@ -114,7 +133,9 @@ def evaluate(
         within=within,
         between=between,
         ratio=between / within if within else None,
-        sampling_error=max(roc.genuine.error, roc.impostor.error),
+        sampling_error=max(
+            roc.genuine.error, roc.impostor.error, 0.5 / int(mated.sum()) ** 0.5 * (len(queries) < items)
+        ),
         roc=roc,
         _first_hits=ranks.first_hit[mated],
         _open_set=(right, ranks.rival[strangers] if strangers.any() else ranks.rival) if open_set else None,

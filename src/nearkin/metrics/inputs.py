@@ -1,18 +1,27 @@
 """The door: vectors and labels are checked here, once."""
 
+from collections.abc import Iterator
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from nearkin.errors import NearkinError
+from nearkin.errors import NearkinError, expect
 from nearkin.neighbors import Array
+
+
+def untensored(value: Any) -> Any:
+    """A torch tensor as an array, from any device and with or without a gradient. Anything else stays as it is."""
+    if not hasattr(value, "detach"):
+        return value
+    return (value.float() if value.is_floating_point() else value).numpy(force=True)
 
 
 def as_vectors(vectors: Any) -> Array:
     """A finite float32 array (n, d) with at least one row."""
     try:
         with np.errstate(over="ignore"):
-            array = np.asarray(vectors, dtype=np.float32)
+            array = np.asarray(untensored(vectors), dtype=np.float32)
     except (TypeError, ValueError, RuntimeError) as error:
         raise NearkinError(f"Vectors must be an array of numbers, one row each: {error}") from error
     if array.ndim != 2 or array.size == 0:
@@ -24,7 +33,7 @@ def as_vectors(vectors: Any) -> Array:
 
 def as_labels(labels: Any, count: int) -> Array:
     """One label for each of `count` vectors, as text."""
-    array = np.asarray(labels)
+    array = np.asarray([*labels] if isinstance(labels, Iterator) else untensored(labels))
     if array.shape != (count,):
         raise NearkinError(f"There are {count} vectors but labels of shape {array.shape}. Give one label each.")
     if array.dtype.kind in "fO":
@@ -49,5 +58,6 @@ def places(codes: Array, rng: np.random.Generator) -> Array:
 
 
 def check_rate(name: str, rate: float) -> None:
+    expect(name, rate, Real, "a number")
     if not 1e-15 < rate < 1:
         raise NearkinError(f"{name} is a chance between 0 and 1, such as 0.001 for 1 in 1,000; got {rate}.")

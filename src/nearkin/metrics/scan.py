@@ -29,17 +29,25 @@ class Scan:
     """Ranks and pair distances of queries against references. Both must be sorted by their codes."""
 
     def __init__(
-        self, queries: Array, codes: Array, references: Array, reference_codes: Array, *, open_set: bool
+        self,
+        queries: Array,
+        codes: Array,
+        references: Array,
+        reference_codes: Array,
+        itself: Array | None,
+        *,
+        open_set: bool,
     ) -> None:
-        self._alone = queries is references
+        """Where the queries are among the references, `itself` has their places there."""
+        self._itself, self._both_ways = itself, queries is references
         self._open_set = open_set
         self._first = np.searchsorted(reference_codes, codes)
         self._members = np.searchsorted(reference_codes, codes, side="right") - self._first
         present, self._counts = np.unique(reference_codes, return_counts=True)
         self._identity = np.searchsorted(present, codes)
-        self.ranks = Ranks(self._members - self._alone, *np.full((5, len(queries)), np.inf))
+        self.ranks = Ranks(self._members - (itself is not None), *np.full((5, len(queries)), np.inf))
 
-        order = 2 if self._alone else 1
+        order = 2 if self._both_ways else 1
         genuine = int(self.ranks.relevant.sum()) // order
         impostor = int((len(references) - self._members).sum()) // order
         self._genuine_rate, self._impostor_rate = (
@@ -67,12 +75,12 @@ class Scan:
             own = squared[top:bottom, first[top] : first[top] + members[top]]
             positives[top:bottom, : members[top]] = own
             own[:] = np.inf
-        if self._alone:
-            places = np.arange(rows.start, rows.stop) - first
+        if self._itself is not None:
+            places = self._itself[rows] - first
             positives[np.arange(len(squared)), places] = np.inf
         self._rank(rows, positives, squared)
 
-        if self._alone:  # count each pair once
+        if self._both_ways:  # count each pair once
             np.putmask(positives, np.arange(positives.shape[1]) < places[:, None], np.inf)
             squared = squared[:, rows.start :]
             squared[np.tril_indices(len(squared))] = np.inf
@@ -104,8 +112,8 @@ class Scan:
         self.ranks.first_hit[rows] = first_hit
 
     def _score_identities(self, rows: slice, squared: Array) -> None:
-        if self._alone:
-            np.fill_diagonal(squared[:, rows], 0)
+        if self._itself is not None:
+            squared[np.arange(len(squared)), self._itself[rows]] = 0
         distances = identity_distances(squared, self._counts)
         mated = np.flatnonzero(self._members[rows])
         columns = self._identity[rows][mated]

@@ -1,7 +1,6 @@
 """Encoding on a Ray cluster. It needs the extra `ray`."""
 
 import logging
-import os
 import pickle
 import sys
 from collections.abc import Iterable, Iterator
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from nearkin.data import Region
+from nearkin.environment import environment, quiet
 from nearkin.errors import NearkinError, require_extra
 from nearkin.model.bulk import Converted, Workers, encode_piece
 from nearkin.model.model import Model
@@ -29,7 +29,7 @@ def on_ray(address: str | None, model: Model) -> Iterator[Workers | None]:
         yield None
         return
     require_extra("ray", "ray", "pandas")
-    with _environment(_QUIET | (_LOCAL if address == "local" else {})):
+    with environment(_QUIET | (_LOCAL if address == "local" else {})):
         import ray.data
 
         if is_own := not ray.is_initialized():
@@ -39,7 +39,10 @@ def on_ray(address: str | None, model: Model) -> Iterator[Workers | None]:
             except (ConnectionError, ValueError) as error:
                 raise NearkinError(f"Cannot reach Ray at {address}: {error}") from error
     try:
-        with redirect_stdout(sys.stderr):  # Ray prints its warnings, and standard output is for results
+        with (
+            quiet("ray.data"),
+            redirect_stdout(sys.stderr),
+        ):  # Ray prints its warnings, and standard output is for results
             yield partial(_spread, ray.put(model.to_files()))
     except ray.exceptions.RayError as error:
         cause = str(error).strip().splitlines()[-1]
@@ -51,18 +54,6 @@ def on_ray(address: str | None, model: Model) -> Iterator[Workers | None]:
             ray.shutdown()
 
 
-@contextmanager
-def _environment(values: dict[str, str]) -> Iterator[None]:
-    """Ray's processes keep what they start with, and this one gets its own back."""
-    before = {name: os.environ.get(name) for name in values}
-    os.environ.update(values)
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            os.environ.pop(name) if value is None else os.environ.update({name: value})
-
-
 def _spread(model: Any, pieces: Iterable[Any], enrolling: bool) -> Iterator[Converted]:
     """Ray repeats the piece of a worker that dies, and gives each result once."""
     import ray.data
@@ -70,7 +61,6 @@ def _spread(model: Any, pieces: Iterable[Any], enrolling: bool) -> Iterator[Conv
     jobs = [{"piece": pickle.dumps([*map(_absolute, each)] if isinstance(each, list) else each)} for each in pieces]
     if not jobs:
         return
-    logging.getLogger("ray.data").setLevel(logging.ERROR)
     dataset = ray.data.from_items(jobs, override_num_blocks=len(jobs))
     dataset.context.execution_options.preserve_order = True
     for row in dataset.map(partial(_work, model=model, enrolling=enrolling), num_cpus=1).iter_rows():

@@ -30,8 +30,8 @@ class Decision:
 def required(calibration: Calibration | None) -> Calibration:
     if calibration is None:
         raise NearkinError(
-            "This model has no calibration, so it cannot decide. "
-            "Run `nearkin calibrate` on labelled items, or name a distance with --threshold."
+            "This model has no calibration, so it cannot decide. Run `nearkin calibrate` on 10 or more identities, "
+            "one item each or more; or name a distance with --threshold."
         )
     return calibration
 

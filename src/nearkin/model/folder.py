@@ -7,6 +7,7 @@ import uuid
 from pathlib import Path
 
 from nearkin.errors import NearkinError, file_errors
+from nearkin.files import real
 
 CARD = "model.json"
 ENCODER = "encoder.onnx"
@@ -23,7 +24,14 @@ def read(folder: Path) -> dict[str, bytes]:
             raise NearkinError(
                 f"{folder} {problem}. Give a folder that `nearkin train` wrote, or a preset: code, face, photo, text."
             )
-        return {name: (folder / name).read_bytes() for name in FILES if (folder / name).exists()}
+        files = {name: real(folder / name) for name in FILES if os.path.lexists(folder / name)}
+        for name, file in files.items():
+            if not file.is_relative_to(real(folder)) or not file.is_file():
+                raise NearkinError(
+                    f"{folder / name} is a link out of the model, or no ordinary file. "
+                    "If you trust where it leads, make a copy of the folder with `cp -rL`."
+                )
+        return {name: file.read_bytes() for name, file in files.items()}
 
 
 def check_destination(folder: Path) -> None:

@@ -236,7 +236,7 @@ class Model:
             )
             if model.fingerprint != card["fingerprint"]:
                 raise ValueError("its files do not match its fingerprint")
-        except (KeyError, TypeError, ValueError, EOFError) as error:
+        except (KeyError, TypeError, ValueError, EOFError, MemoryError, RecursionError) as error:
             raise NearkinError(f"The model in {origin} is damaged ({error}). Copy or train it again.") from error
         return model
 

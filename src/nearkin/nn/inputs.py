@@ -1,12 +1,13 @@
 """The door of every loss."""
 
 from contextlib import AbstractContextManager, nullcontext
+from numbers import Real
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from nearkin.errors import NearkinError
+from nearkin.errors import NearkinError, expect
 
 
 def check_batch(embeddings: Tensor, labels: Tensor) -> Tensor:
@@ -24,6 +25,7 @@ def check_batch(embeddings: Tensor, labels: Tensor) -> Tensor:
 
 def check_positive(**settings: float) -> None:
     for name, value in settings.items():
+        expect(name, value, Real | Tensor, "a number")
         if not value > 0:
             raise NearkinError(f"{name} must be above zero, not {value}.")
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from nearkin.errors import NearkinError
+from nearkin.errors import expect
 from nearkin.nn.inputs import check_positive
 from nearkin.nn.pair_losses import PairLoss
 
@@ -22,8 +22,7 @@ class CrossBatchMemory(nn.Module):
 
     def __init__(self, loss: PairLoss, size: int = 1024) -> None:
         super().__init__()
-        if not isinstance(loss, PairLoss):
-            raise NearkinError(f"The memory wraps a pair loss. {type(loss).__name__} is none.")
+        expect("loss", loss, PairLoss, "a pair loss such as TripletLoss()")
         check_positive(size=size)
         self.loss, self.size = loss, size
         self.register_buffer("embeddings", None, persistent=False)

@@ -40,7 +40,13 @@ class PKSampler(_Epochs):
     ) -> None:
         super().__init__(seed)
         check_positive(together=together)
-        _, firsts, codes, self._counts = np.unique(labels, return_index=True, return_inverse=True, return_counts=True)
+        try:
+            labels = [*labels] if isinstance(labels, Iterator) else labels
+            _, firsts, codes, self._counts = np.unique(
+                labels, return_index=True, return_inverse=True, return_counts=True
+            )
+        except TypeError as error:
+            raise NearkinError("The labels are of mixed types, or some are missing. Give each item one.") from error
         if min(p, k, len(firsts)) < 2:
             raise NearkinError(
                 f"A batch needs 2 or more identities of 2 or more items; got p={p}, k={k}, {len(firsts)} identities."

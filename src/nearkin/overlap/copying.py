@@ -85,7 +85,7 @@ def _thin(corpus: Corpus) -> list[str]:
     ]
     if thin:
         log.warning(
-            "In %s there is little, or little beyond what nearly all share, so their scores say little: %s.",
+            "In %s there is little beyond what nearly all share, a handout or a copy, so their scores say little: %s.",
             counted(len(thin), "submission"),
             ", ".join(thin[:20] + ["…"] * (len(thin) > 20)),
         )

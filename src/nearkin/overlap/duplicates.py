@@ -11,6 +11,7 @@ from nearkin.data.folders import files_below
 from nearkin.data.labelled_tables import from_rows
 from nearkin.data.table_files import read_rows
 from nearkin.errors import NearkinError
+from nearkin.files import real
 from nearkin.gallery import Gallery
 from nearkin.gallery.approximate import Approximate, indexed, is_worth_an_index
 from nearkin.model import Model
@@ -34,7 +35,7 @@ def read_items(data: Path, passed_over: Collection[Path]) -> Dataset:
         rows = from_rows(read_rows(data), data.parent, None, None, labelled=False)
         return Dataset.of(rows.items, [name_of((rows.describe(row),)) for row in range(len(rows))])
     check_folder(data, None)
-    files = [file for file in files_below(data) if not any(map(file.resolve().is_relative_to, passed_over))]
+    files = [file for file in files_below(data) if not any(map(real(file).is_relative_to, passed_over))]
     if not files:
         raise NearkinError(f"{data} holds no files. Give the folder of the items to compare.")
     log.info("Counted %s as one item each.", counted(len(files), "file"))

@@ -42,10 +42,10 @@ def fetch(gallery: Gallery, present: list[Submission]) -> tuple[list[Submission]
         background = np.random.default_rng(0).choice(len(names), _BACKGROUND, replace=False)
         names = sorted({*_near(gallery, present), *(names[each] for each in background)})
     found = [submission for name in names if (submission := _load(gallery, name))]
-    # One that is there already, name and all, is a copy. If most are, it is the same class again.
+    # One that is there already, name and all, is a copy. If several and most are, it is the same class again.
     kept = {each.signature: each for each in found}
     again = [kept[each.signature] for each in present if each.signature in kept]
-    if 2 * len(again) <= len(present):
+    if len(again) < 2 or 2 * len(again) <= len(present):
         return found, present
     log.info("%s of these were kept before, and are not compared with themselves.", f"{len(again):,}")
     themselves = set(again)

@@ -17,6 +17,7 @@ import numpy as np
 
 from nearkin.data import Skipped, counted
 from nearkin.errors import ItemError, NearkinError
+from nearkin.files import CONTROLS
 from nearkin.kinds.documents import Document, language_of, read_document
 from nearkin.kinds.lexing import lex
 from nearkin.kinds.tokens import Tokens
@@ -31,6 +32,11 @@ _MOST_REPEATS = 100
 _DATA = {".csv", ".tsv", ".json", ".jsonl", ".xml", ".yaml", ".yml", ".toml", ".lock", ".log", ".ini", ".svg", ".map"}
 _BINARY = {".class", ".jar", ".o", ".obj", ".a", ".so", ".dll", ".exe", ".pdb", ".pyc", ".npy", ".npz", ".pkl", ".db"}
 _BOILERPLATE = re.compile(r"(licen[cs]e|copying|gradlew|mvnw)(\.(txt|md|bat|cmd))?|.*\.min\.(js|css)", re.IGNORECASE)
+_OF_A_STUDENT = re.compile(
+    r"(.+_\d+)_assignsubmission_"  # Moodle
+    r"|(.+)_attempt_\d{4}(?:-\d\d){5}"  # Blackboard
+    r"|([a-z-]+(?:_LATE)?_(?!20\d\d_)\d{3,})_\d{4,}_"  # Canvas
+)
 _UNREAD = {".doc", ".odt", ".rtf", ".pages", ".rar", ".7z", ".tar", ".gz", ".tgz"}
 
 
@@ -68,13 +74,14 @@ def read_submissions(
     """A submission is what lies `depth` steps below the folder, or a file that lies higher."""
     check_folder(folder, depth)
     submissions, skipped, forms = [], [], Counter[str]()
-    for parts, files in groupby(walk(folder, passed_over), lambda file: file.parts[: depth or 1]):
-        name = name_of(parts) or str(folder)
+    for parts, files in groupby(walk(folder, passed_over), lambda file: _owner(file.parts, depth)):
         sources, problems = read_sources(files)
+        entries = {"/".join(each.name.split("/")[: len(parts)]) for each in sources or problems}
+        name = (entries.pop() if len(entries) == 1 else name_of(parts)) or str(folder)
         skipped += problems
         if sum(len(source.tokens) for source in sources) >= FEWEST_TOKENS:
             submissions.append(Submission(name, sources, _signature(sources)))
-            forms["file" if sources[0].name == name else "zip" if name.lower().endswith(".zip") else "folder"] += 1
+            forms[_form(name, sources[0].name)] += 1
         elif [problem.name for problem in problems] != [name]:
             skipped.append(Skipped(name, "it is too short to compare." if sources else "it holds no code or prose."))
     if submissions:
@@ -112,8 +119,19 @@ def read_sources(files: Iterable[File]) -> tuple[list[Source], list[Skipped]]:
 
 
 def name_of(parts: tuple[str, ...]) -> str:
-    name = unicodedata.normalize("NFC", "/".join(parts))
-    return name if name.isprintable() else "".join(each if each.isprintable() else "_" for each in name)
+    return CONTROLS.sub("_", unicodedata.normalize("NFC", "/".join(parts)))
+
+
+def _form(submission: str, first_file: str) -> str:
+    if first_file.startswith(f"{submission}/"):
+        return "zip" if submission.lower().endswith(".zip") else "folder"
+    return "file" if first_file == submission else "student"
+
+
+def _owner(parts: tuple[str, ...], depth: int | None) -> tuple[str, ...]:
+    """A learning platform's download may have several entries for one student."""
+    found = depth is None and parts and _OF_A_STUDENT.match(parts[0])
+    return (found[found.lastindex or 0],) if found else parts[: depth or 1]
 
 
 def _signature(sources: list[Source]) -> str:

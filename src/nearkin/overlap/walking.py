@@ -12,9 +12,10 @@ from typing import NamedTuple
 
 from nearkin.data.folders import is_clutter
 from nearkin.errors import ItemError
+from nearkin.files import check_unpacking, real
 from nearkin.kinds.documents import LARGEST_FILE
 
-_DEEPEST_ZIP, _MOST_UNPACKED = 3, 2 * 2**30
+_DEEPEST_FOLDER, _DEEPEST_ZIP, _MOST_UNPACKED = 100, 3, 2 * 2**30
 _OTHERS_WORK = re.compile(
     r"node_modules|bower_components|__pycache__|(site|dist)-packages|venv|.*\.egg-info|CMakeFiles"
 )
@@ -46,10 +47,14 @@ def walk(path: Path, passed_over: Collection[Path] = (), parts: tuple[str, ...] 
         yield _problem(parts, "it is empty.")
     for entry in entries:
         name = os.fsencode(entry.name).decode(errors="replace")
-        if _is_passed_over(name) or (passed_over and Path(entry).resolve() in passed_over):
+        if _is_passed_over(name) or (passed_over and real(entry) in passed_over):
             continue
         if parts and entry.is_symlink():  # a submitted link could lead to any file of the person who checks it
             yield _problem((*parts, name), "it is a link, and links within a submission are not followed.")
+        elif entry.is_symlink() and real(path).is_relative_to(real(entry)):
+            yield _problem((name,), "it is a link back to a folder that holds it.")
+        elif len(parts) >= _DEEPEST_FOLDER:
+            yield _problem((*parts, name), f"it lies within {_DEEPEST_FOLDER} folders. Move it up.")
         else:
             yield from walk(Path(entry), passed_over, (*parts, name))
 
@@ -96,14 +101,15 @@ def _read(path: Path) -> bytes:
 
 
 def _unpack(archive: zipfile.ZipFile, member: zipfile.ZipInfo, room: list[int]) -> bytes:
-    room[0] -= min(member.file_size, LARGEST_FILE)
-    if member.file_size > LARGEST_FILE or room[0] < 0:
-        raise ItemError("it, or the zip as a whole, unpacks to too much. Unpack it yourself.")
+    room[0] -= member.file_size * (member.file_size <= LARGEST_FILE)
+    if room[0] < 0:
+        raise ItemError(f"its zip unpacks to more than {_MOST_UNPACKED // 2**30} GB. Unpack it yourself.")
     try:
+        check_unpacking([member], LARGEST_FILE)
         with archive.open(member) as file:
             return file.read(LARGEST_FILE)
     except _ZIP_ERRORS as error:
-        raise ItemError(f"it cannot be unpacked ({error}).") from error
+        raise ItemError(f"it cannot be unpacked ({error}). Unpack it yourself.") from error
 
 
 def _problem(parts: tuple[str, ...], reason: str) -> File:

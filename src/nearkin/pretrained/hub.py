@@ -1,4 +1,7 @@
-"""A publisher's files, on the Hugging Face hub or in a folder. Nothing in them is ever run."""
+"""A publisher's files, on the Hugging Face hub or in a folder. Nothing in them is ever run.
+
+The hub is asked only for what the cache lacks.
+"""
 
 import hashlib
 import json
@@ -7,6 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
+from urllib.parse import quote
 
 import huggingface_hub as hub
 
@@ -30,9 +34,7 @@ class Repository:
         if "/" not in name:
             name = _in_timm(name)
         with _downloading(name):
-            folder = Path(
-                hub.snapshot_download(name, revision=revision or None, allow_patterns=["*.json", "README.md"])
-            )
+            folder = _small_files(name, revision or None)
         return cls(name, folder, folder.name)
 
     def __str__(self) -> str:
@@ -41,8 +43,13 @@ class Repository:
     def file(self, name: str) -> Path:
         if self.revision is None:
             return self.folder / name
-        with _downloading(f"{name} of {self.name}"):
-            return Path(hub.hf_hub_download(self.name, name, revision=self.revision))
+        return _file(self.name, name, self.revision)
+
+    @property
+    def has_weights(self) -> bool:
+        """Whether `folder` holds them, so that a library may be given that in place of the name."""
+        whole = ("model.safetensors", "pytorch_model.bin")
+        return self.revision is None or any((self.folder / name).is_file() for name in whole)
 
     def settings(self, name: str) -> Any:
         """A JSON file; empty where there is none."""
@@ -57,11 +64,30 @@ class Repository:
 
 
 def checked_file(repository: str, name: str, sha256: str) -> bytes:
-    with _downloading(f"{name} of {repository}"):
-        content = Path(hub.hf_hub_download(repository, name)).read_bytes()
+    content = _file(repository, name, None).read_bytes()
     if hashlib.sha256(content).hexdigest() != sha256:
         raise NearkinError(f"{name} of {repository} is not the file that nearkin expects, so it was not used.")
     return content
+
+
+def _small_files(repository: str, revision: str | None) -> Path:
+    """Another library may have left only some of them in the cache, so a note says that all are there."""
+    note = hub.cached_assets_path("nearkin", "snapshots") / quote(f"{repository}@{revision or 'main'}", safe="")
+    if (
+        note.is_file()
+        and (folder := Path(note.read_text("utf-8"))).is_relative_to(hub.constants.HF_HUB_CACHE)
+        and (folder / "config.json").is_file()
+    ):
+        return folder
+    folder = Path(hub.snapshot_download(repository, revision=revision, allow_patterns=["*.json", "README.md"]))
+    note.write_text(str(folder), "utf-8")
+    return folder
+
+
+def _file(repository: str, name: str, revision: str | None) -> Path:
+    with _downloading(f"{name} of {repository}"):
+        cached = hub.try_to_load_from_cache(repository, name, revision=revision)
+        return Path(cached if isinstance(cached, str) else hub.hf_hub_download(repository, name, revision=revision))
 
 
 def _in_timm(name: str) -> str:
@@ -76,7 +102,8 @@ def _downloading(what: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # the errors of the hub's client and of its HTTP library share no narrower base
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
         raise NearkinError(
-            f"Cannot get {what} from the Hugging Face hub: {str(error).strip().splitlines()[0]} Check the name and "
-            "the network. Offline, give a model folder or a downloaded copy, or copy HF_HOME from another machine."
+            f"Cannot get {what} from the Hugging Face hub: {cause}. Check the network, and any name that you gave. "
+            "Offline, run the same once on a connected machine, and copy its ~/.cache/huggingface (HF_HOME) here."
         ) from error

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from nearkin.errors import MissingExtraError, NearkinError, file_errors
+from nearkin.errors import MissingExtraError, NearkinError, expect, file_errors
 from nearkin.model import Model
 from nearkin.model.folder import CARD
 
@@ -97,6 +97,7 @@ def load(model: Model | str | os.PathLike[str]) -> Model:
     """Open a model folder, or a preset by its name. A preset downloads on its first use."""
     if isinstance(model, Model):
         return model
+    expect("model", model, str | os.PathLike, "a Model, a folder or a preset's name")
     return _preset(os.fspath(model)) if is_preset(model) else Model.read(model)
 
 

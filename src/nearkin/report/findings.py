@@ -1,6 +1,7 @@
 """Everything that the report says, worked out."""
 
 from dataclasses import dataclass, field, fields, replace
+from typing import Any
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from nearkin.report.columns import stretches
 from nearkin.report.mistakes import Located, Mistake, Suspect, suspects, worst_genuine, worst_impostors, worst_judged
 
 _COMPARED_ITEMS = 2_000
+_FEWEST_QUERIES, _MOST_PAIRS = 10_000, 40_000**2
 
 
 @dataclass(frozen=True)
@@ -72,11 +74,13 @@ class Findings:
     columns: list[tuple[str, float]]
 
 
-def measure(model: Model, tested: Embedded, gallery: Embedded | None = None) -> Measured:
+def measure(model: Model, tested: Embedded, gallery: Embedded | None = None, *, exact: bool = False) -> Measured:
+    """Unless `exact`, large data is searched by a sample of its items, since the work grows with its square."""
     if gallery and not (tested.dataset.judgements is None and gallery.dataset.judgements is None):
         raise NearkinError("Judgements name their own pairs, so there is nothing to search. Leave the gallery out.")
     references = () if gallery is None else (gallery.vectors, gallery.dataset.labels)
-    evaluation = _evaluate(tested.vectors, tested.dataset, *references, open_set=True)
+    most = None if exact else max(_FEWEST_QUERIES, _MOST_PAIRS // len((gallery or tested).vectors))
+    evaluation = _evaluate(tested.vectors, tested.dataset, *references, open_set=True, most_queries=most)
     calibration, roc = model.calibration, evaluation.roc
     threshold, far, _ = calibration.operating_point() if calibration and calibration.far else (None,) * 3
     sets = [tested] if gallery is None else [tested, gallery]
@@ -101,12 +105,13 @@ def examine(
     *,
     trained_on: tuple[Dataset, Array] | None = None,
     frozen: Array | None = None,
+    exact: bool = False,
 ) -> Findings:
     """`trained_on` has training items and their vectors, whose labels are checked too.
 
     `frozen` has the vectors that the model's base gives the tested items.
     """
-    evaluation, kind, dataset = measure(model, tested, gallery), model.kind, tested.dataset
+    evaluation, kind, dataset = measure(model, tested, gallery, exact=exact), model.kind, tested.dataset
     baseline = kind.baseline if frozen is None else "Frozen base"
     head = (
         model,
@@ -130,12 +135,10 @@ def examine(
     return Findings(*head, *mistakes, *suspects(labelled), columns)
 
 
-def _evaluate(
-    vectors: Array, dataset: Dataset, *gallery: Array, open_set: bool = False
-) -> Evaluation | JudgedEvaluation:
+def _evaluate(vectors: Array, dataset: Dataset, *gallery: Array, **options: Any) -> Evaluation | JudgedEvaluation:
     if dataset.judgements is not None:
         return evaluate_judged(vectors, dataset.judgements)
-    return metrics.evaluate(vectors, dataset.labels, *gallery, open_set=open_set)
+    return metrics.evaluate(vectors, dataset.labels, *gallery, **options)
 
 
 def _before_and_after(

@@ -9,8 +9,9 @@ import numpy as np
 
 from nearkin.data import counted
 from nearkin.files import replacing
-from nearkin.kinds.images import open_image
+from nearkin.kinds.decoding import open_image
 
+MARK = b'<meta name="generator" content="nearkin">'
 _THUMBNAIL = 128
 
 

@@ -13,6 +13,7 @@ from nearkin.files import replacing
 from nearkin.overlap.results import Excerpt, Pair, Pairs
 from nearkin.report.html import render, thumbnail
 
+HEADER = "a,b,similarity,earlier,group"
 _LISTED, _SHOWN, _SHOWN_OF_A_GROUP, _PASSAGES = 300, 60, 3, 30
 _BARS = 20
 
@@ -38,7 +39,7 @@ def write_page(path: Path, pairs: Pairs, picture_of: Callable[[str, bool], Any] 
 def write_table(path: Path, pairs: Pairs) -> None:
     groups, text = _group_numbers(pairs), io.StringIO()
     table = csv.writer(text)
-    table.writerow(["a", "b", "similarity", "earlier", "group"])
+    table.writerow(HEADER.split(","))
     table.writerows(
         [_as_text(each.a), _as_text(each.b), each.similarity, each.earlier, _group(each, groups)] for each in pairs
     )

@@ -44,9 +44,10 @@ def possible_split(dataset: Dataset, split: str) -> str:
         return "sample"
     if split == "identity" and dataset.identities < _ENOUGH_IDENTITIES:
         log.warning(
-            "%d identities are too few to give a default threshold for new ones. "
-            "If new items will be of these same identities, train with --split sample.",
+            "%d identities are too few to give a default threshold for new ones, which takes %d.%s",
             dataset.identities,
+            _ENOUGH_IDENTITIES,
+            " If new items will be of these same identities, train with --split sample." * (dataset.forged is None),
         )
     return split
 

@@ -13,7 +13,7 @@ import numpy as np
 from nearkin import report
 from nearkin.data import Dataset, read
 from nearkin.data.splits import hold_out, some_identities
-from nearkin.errors import NearkinError
+from nearkin.errors import NearkinError, expect
 from nearkin.files import beside
 from nearkin.metrics.calibration import check_far, check_forged_far, far_floor, forged_floor
 from nearkin.metrics.fitting import check_split
@@ -57,6 +57,7 @@ def train(
     call; `steps` with `seed` repeats exactly. Ctrl-C keeps the best network so far, and `resume` goes on.
     Under torchrun, call it on every rank.
     """
+    expect("out", out, str | os.PathLike, "the model's folder, as in train((items, labels), 'model')")
     budget, recipe = Budget(minutes, steps), Recipe(loss, mining, margin, dim, seed)
     run = partial(_train, data, Path(out), kind, base, budget, recipe, split, far, resume, label, detector)
     if "TORCHELASTIC_RUN_ID" not in os.environ or os.environ.get("WORLD_SIZE", "1") == "1":

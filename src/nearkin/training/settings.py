@@ -3,10 +3,11 @@
 import math
 import time
 from dataclasses import dataclass, field
+from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from nearkin.errors import NearkinError
+from nearkin.errors import NearkinError, expect
 from nearkin.files import beside
 
 DEFAULT_MINUTES = 5.0
@@ -37,6 +38,10 @@ class Recipe:
     seed: int = 0
 
     def __post_init__(self) -> None:
+        expect("loss", self.loss, str | None, "a name such as 'triplet'")
+        expect("margin", self.margin, Real | None, "a number")
+        expect("dim", self.dim, Integral | None, "a whole number")
+        expect("seed", self.seed, Integral, "a whole number")
         if self.dim is not None and not 2 <= self.dim <= 8192:
             raise NearkinError(f"dim is the length of a vector, from 2 to 8,192; got {self.dim}.")
         if self.margin is not None and not 0 <= self.margin < math.inf:
@@ -61,6 +66,7 @@ class Budget:
         if self.minutes is not None and self.steps is not None:
             raise NearkinError("Give minutes or steps, not both.")
         for name, value in (("minutes", self.minutes), ("steps", self.steps)):
+            expect(name, value, Real | None, "a number")
             if value is not None and not 0 < value < math.inf:
                 raise NearkinError(f"{name} must be above zero; got {value}.")
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from nearkin.data import Dataset, Skipped
 from nearkin.errors import NearkinError
-from nearkin.files import replacing
+from nearkin.files import check_output, replacing
 from nearkin.kinds.base import report_skipped
 from nearkin.model import Model
 from nearkin.model.bulk import Workers, encode_in_bulk, unpack
@@ -42,6 +42,7 @@ def embed_to_file(model: Model, parts: Iterable[Dataset], path: Path, ray: str |
     def pieces(workers: Workers | None) -> Iterator[_Piece]:
         nonlocal written
         for dataset in parts:
+            check_output(path, path.suffix, [dataset.origin] if dataset.origin and dataset.origin.is_file() else [])
             dataset, start = replace(dataset, items=model.kind.collect(dataset.items)), 0
             for part in encode_in_bulk(model, dataset.items, None, enrolling=False, workers=workers):
                 span = range(start, start := start + len(part.kept) + len(part.skipped))

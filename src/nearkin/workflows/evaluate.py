@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 
 from nearkin.data import counted, read
+from nearkin.files import check_output
 from nearkin.model import Model
 from nearkin.pretrained import load
 from nearkin.report import Measured, examine, measure, write
+from nearkin.report.html import MARK
 
 log = logging.getLogger(__name__)
 
@@ -21,17 +23,24 @@ def evaluate(
     *,
     gallery: Any = None,
     report: str | os.PathLike[str] | None = None,
+    exact: bool = False,
 ) -> Measured:
-    """Search each item of `data` among the others, or among those of `gallery`. `report` is an HTML file to write."""
+    """Search each item of `data` among the others, or among those of `gallery`. `report` is an HTML file to write.
+
+    Of more than 40,000 items, a sample is searched unless `exact`.
+    """
     model = load(model)
-    tested = model.embed_dataset(read(data).mixed()).parted()
-    references = None if gallery is None else model.embed_dataset(read(gallery))
+    datasets = [read(data)] if gallery is None else [read(data), read(gallery)]
+    if report is not None:
+        check_output(Path(report), ".html", [each.origin for each in datasets], MARK)
+    tested = model.embed_dataset(datasets[0].mixed()).parted()
+    references = None if gallery is None else model.embed_dataset(datasets[1])
     if references and not model.kind.repeats_by_chance and (twice := np.isin(tested.digests, references.digests)).any():
         log.warning("The gallery holds %s of the data too. Each finds itself.", counted(twice.sum(), "item"))
     if report is None:
-        evaluation = measure(model, tested, references)
+        evaluation = measure(model, tested, references, exact=exact)
     else:
-        findings = examine(model, tested, references)
+        findings = examine(model, tested, references, exact=exact)
         write(Path(report), findings)
         evaluation = findings.evaluation
     if evaluation.overlap:

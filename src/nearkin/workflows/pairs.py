@@ -3,11 +3,13 @@
 import os
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 from nearkin.data import counted
-from nearkin.errors import NearkinError
+from nearkin.errors import NearkinError, expect, expect_path
+from nearkin.files import check_output, real
 from nearkin.gallery import Gallery, is_gallery
 from nearkin.gallery.places import Place
 from nearkin.kinds.base import tell_skipped
@@ -18,7 +20,8 @@ from nearkin.overlap import duplicates, earlier
 from nearkin.overlap.results import Pairs
 from nearkin.overlap.submissions import read_submissions, read_templates
 from nearkin.pretrained import load
-from nearkin.report.pairs import write_page, write_table
+from nearkin.report.html import MARK
+from nearkin.report.pairs import HEADER, write_page, write_table
 
 
 def pairs(
@@ -38,6 +41,8 @@ def pairs(
     `ignore` is what was handed out. `against` is a gallery of earlier submissions, to which `keep` adds these.
     With a model of another kind than code, each file is one item, and near-duplicates come first.
     """
+    expect_path("folder", folder)
+    expect("top", top, Integral | None, "a whole number")
     if top is not None and top < 1:
         raise NearkinError(f"top is the number of pairs to give, so it must be 1 or more; got {top}.")
     if keep and against is None:
@@ -47,7 +52,10 @@ def pairs(
     if csv is None and report is not None and Path(report).suffix.lower() == ".csv":
         report, csv = None, report
     templates = [Path(each) for each in ([ignore] if isinstance(ignore, str | os.PathLike) else ignore or [])]
-    passed_over = {Path(each).resolve() for each in (*templates, against, report, csv) if each is not None}
+    for output, suffix, start in ((report, ".html", MARK), (csv, ".csv", HEADER.encode())):
+        if output is not None:
+            check_output(Path(output), suffix, [folder, *templates], start)
+    passed_over = {real(each) for each in (*templates, against, report, csv) if each is not None}
     if model is None and (against is None or not is_gallery(against)):
         model = "code"
     with nullcontext() if against is None else Gallery(against, model) as gallery:

@@ -7,6 +7,7 @@ names is on disk. A file only grows, but for rows that are wiped. Whoever change
 import json
 import math
 import os
+import re
 import uuid
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
@@ -24,6 +25,7 @@ from nearkin.neighbors import Array
 
 FOLDER, _STATE = "index", "state.json"
 _LAYOUT = 1
+_OWN_FILE = re.compile(r"[0-9a-f]{12}\.[a-z]+|\.?state\.json.*")
 
 
 @dataclass(frozen=True)
@@ -155,7 +157,7 @@ def surplus(folder: Path, state: State | None) -> dict[Path, int | None]:
     return {
         Path(entry): sizes.get(entry.name)
         for entry in os.scandir(folder)
-        if entry.is_file()
+        if _OWN_FILE.fullmatch(entry.name)  # the folder may be a link to one that holds more
         and entry.name not in spared
         and (entry.name not in sizes or entry.stat().st_size > sizes[entry.name])
     }

@@ -2,8 +2,10 @@
 
 import os
 
+from nearkin.environment import environment
 from nearkin.errors import require_extra
 
 require_extra("train", "torch", "onnxscript")
-# Read when torch loads. Threads that spin while they wait make a busy machine train fifteen times slower.
-os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+# Threads that spin while they wait make a busy machine train fifteen times slower.
+with environment({"OMP_WAIT_POLICY": os.environ.get("OMP_WAIT_POLICY", "PASSIVE")}):
+    import torch  # noqa: F401

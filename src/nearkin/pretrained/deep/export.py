@@ -1,7 +1,6 @@
 """A PyTorch network as a model, through ONNX."""
 
 import copy
-import logging
 import os
 import warnings
 from dataclasses import replace
@@ -11,7 +10,8 @@ import numpy as np
 import torch
 
 from nearkin.encoder import Encoder
-from nearkin.errors import NearkinError
+from nearkin.environment import quiet
+from nearkin.errors import NearkinError, expect
 from nearkin.kinds import Kind
 from nearkin.model import Model
 from nearkin.model.folder import check_destination
@@ -26,6 +26,7 @@ def export(module: torch.nn.Module, spec: Spec, out: str | os.PathLike[str]) -> 
 
     `spec` names the kind, its preparation and the licence, as for `import_onnx`.
     """
+    expect("module", module, torch.nn.Module, "a torch.nn.Module")
     kind, license, *_, threshold = read_spec(spec)
     check_destination(Path(out))
     model = replace(as_model(module, kind, kind.example_inputs(), license), threshold=threshold)
@@ -59,8 +60,7 @@ def as_model(
 
 def to_onnx(module: torch.nn.Module, example: Array, free_axes: list[int]) -> bytes:
     """An axis of length one in the example cannot be free."""
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it lists the optional packages that it lacks
-    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+    with quiet("torch.onnx"), warnings.catch_warnings(action="ignore", category=FutureWarning):
         program = torch.onnx.export(
             torch.nn.Sequential(module).eval(),  # one input, whatever the signature of `forward`
             (torch.from_numpy(example),),

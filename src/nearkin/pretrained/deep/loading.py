@@ -1,11 +1,10 @@
 """A repository as a network, through its publisher's library."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import torch
 
+from nearkin.environment import quiet
 from nearkin.errors import NearkinError, require_extra
 from nearkin.pretrained.deep.images import TimmNetwork, TransformersNetwork
 from nearkin.pretrained.deep.network import Pretrained
@@ -42,7 +41,7 @@ def load_network(repository: Repository, *, for_signatures: bool = False) -> Pre
 def _timm(repository: Repository, for_signatures: bool) -> Pretrained:
     import timm
 
-    source = f"hf-hub:{repository}" if repository.revision else f"local-dir:{repository.folder}"
+    source = f"local-dir:{repository.folder}" if repository.has_weights else f"hf-hub:{repository}"
     if for_signatures:
         from nearkin.pretrained.deep.signatures import STAGES, InkNetwork
 
@@ -54,29 +53,19 @@ def _timm(repository: Repository, for_signatures: bool) -> Pretrained:
 def _transformers(repository: Repository) -> Pretrained:
     import transformers
 
+    source = str(repository.folder) if repository.has_weights else repository.name
     where: dict[str, Any] = {"revision": repository.revision, "trust_remote_code": False}
-    with _quiet(transformers.logging):
+    with quiet("transformers"):  # it would list the classifier's weights that an encoder leaves out
         backbone, loaded = transformers.AutoModel.from_pretrained(
-            repository.name, dtype=torch.float32, attn_implementation="eager", output_loading_info=True, **where
+            source, dtype=torch.float32, attn_implementation="eager", output_loading_info=True, **where
         )
         # A classifier's checkpoint has no weights for the pooler, which would then be random.
         missing = {name for name in loaded["missing_keys"] if "mask_token" not in name}
         if random := sorted(name for name in missing if "pooler" not in name):
             raise ValueError(f"it has no weights for {random[0]}")
         if repository.settings("preprocessor_config.json"):
-            processor = transformers.AutoImageProcessor.from_pretrained(repository.name, **where)
+            processor = transformers.AutoImageProcessor.from_pretrained(source, **where)
             return TransformersNetwork(backbone, processor, repository.license, has_pooler=not missing)
         if getattr(backbone, "pooler", None) is not None:
             backbone.pooler = None  # no pooling of sentence-transformers reads it
-        return TextNetwork(backbone, transformers.AutoTokenizer.from_pretrained(repository.name, **where), repository)
-
-
-@contextmanager
-def _quiet(logging: Any) -> Iterator[None]:
-    """transformers would list the classifier's weights that an encoder leaves out."""
-    level = logging.get_verbosity()
-    logging.set_verbosity_error()
-    try:
-        yield
-    finally:
-        logging.set_verbosity(level)
+        return TextNetwork(backbone, transformers.AutoTokenizer.from_pretrained(source, **where), repository)
