@@ -34,9 +34,11 @@ def make(root: Path, size: str) -> Path:
         _photos(folder / "photos", count["photos"])
         _library(folder, count["programs"], count["texts"])
         _rows(folder / "probe.csv", 1)
+        rows = _rows(folder / "rows.csv", count["rows"])
+        (folder / "commas.csv").write_bytes(rows.read_bytes().replace(b",", b";").replace(b".", b","))
         for name, model, data in (
             ("drawing-gallery", "drawing-model", folder / "drawings"),
-            ("gallery", "table-model", _rows(folder / "rows.csv", count["rows"])),
+            ("gallery", "table-model", rows),
         ):
             with nearkin.Gallery(folder / name, root / model) as gallery:
                 gallery.enroll_from(data)

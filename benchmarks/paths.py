@@ -34,6 +34,7 @@ BULK = {
     "evaluate, rows": (f"evaluate {TABLE} rows.csv", "nearkin.evaluate(table, 'rows.csv')"),
     "embed, drawings": (f"embed {DRAWINGS} drawings -o new.npy", "drawings.embed(Path('drawings').glob('*/*'))"),
     "embed, rows": (f"embed {TABLE} rows.csv -o new.npy", "table.embed('rows.csv')"),
+    "embed, rows with decimal commas": (f"embed {TABLE} commas.csv -o new.npy", "table.embed('commas.csv')"),
     "embed, texts": ("embed text texts.csv -o new.npy", "nearkin.load('text').embed(Path('texts.csv'))"),
     "embed, photos": ("embed photo photos -o new.npy", "nearkin.load('photo').embed(Path('photos').iterdir())"),
     "pairs": ("pairs programs --report new", "nearkin.pairs('programs', report='new')"),

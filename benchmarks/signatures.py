@@ -31,6 +31,11 @@ def halved(path, _):
     return image.resize((image.width // 2, image.height // 2), Image.Resampling.LANCZOS)
 
 
+def bilevel(path, _):
+    grey = np.asarray(Image.open(path).convert("L"))
+    return grey > np.median(grey) - 35
+
+
 def margins(calibration, dataset, references, probes, k=5):
     """Of genuine probes, and of forgeries."""
     rng, found = np.random.default_rng(0), ([], [])
@@ -77,12 +82,14 @@ def main():
     print(f"{time.perf_counter() - began:.0f} s", model.training["tried"], model.calibration)
     dataset, rng = read(options.data / "cedar/test").mixed(), np.random.default_rng(0)
     clean = model.embed(dataset.items)
-    painted, small = (model.embed([change(path, rng) for path in dataset.items]) for change in (repainted, halved))
+    painted, small, stark = (model.embed([change(path, rng) for path in dataset.items]) for change in (repainted, halved, bilevel))
     row("scans", "references", "equal error rate", "forgeries accepted", "genuine rejected")
     for name, references, probes, k in (
         ("as published", clean, clean, 5),
         ("paper repainted", painted, painted, 5),
         ("probes at half the resolution", clean, small, 5),
+        ("all in black and white", stark, stark, 5),
+        ("probes in black and white", clean, stark, 5),
         ("as published", clean, clean, 1),
     ):
         roc = margins(model.calibration, dataset, references, probes, k)

@@ -105,7 +105,7 @@ def test_reading_stops_when_it_would_eat_the_budget(monkeypatch, caplog):
 def test_worker_processes_prepare_what_one_process_does(small, monkeypatch):
     dataset = read(small)
     alone = loading.load(Drawing(), dataset, Budget(steps=1), lambda: None)
-    monkeypatch.setattr(loading, "_PROCESSES_FROM_FILES", 1)
+    monkeypatch.setattr("nearkin.kinds.spreading._PROCESSES_FROM_FILES", 1)
     assert (loading.load(Drawing(), dataset, Budget(steps=1), lambda: None).rows == alone.rows).all()
 
 

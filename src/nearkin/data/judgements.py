@@ -9,8 +9,8 @@ import numpy as np
 
 from nearkin.data.dataset import Dataset, counted
 from nearkin.data.labelled_tables import are_paths, as_path
+from nearkin.data.numbers import with_plain_numbers
 from nearkin.data.table import Rows, as_text, column_key
-from nearkin.data.table_files import with_plain_numbers
 from nearkin.errors import NearkinError
 from nearkin.metrics.judged import Judgements
 from nearkin.neighbors import Array

@@ -10,8 +10,8 @@ import numpy as np
 
 from nearkin.data.dataset import Dataset, counted
 from nearkin.data.folders import LOOKS_FORGED, holds_forgeries
+from nearkin.data.numbers import with_plain_numbers
 from nearkin.data.table import TEXT_COLUMNS, Rows, as_text, column_key
-from nearkin.data.table_files import with_plain_numbers
 from nearkin.errors import NearkinError
 from nearkin.neighbors import Array
 

@@ -4,8 +4,8 @@ import re
 from contextlib import suppress
 from typing import Any
 
+from nearkin.data.numbers import without_separators
 from nearkin.data.table import Rows, as_text
-from nearkin.data.table_files import without_separators
 from nearkin.errors import NearkinError
 from nearkin.neighbors import Array
 

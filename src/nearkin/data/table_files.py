@@ -9,7 +9,6 @@ import sys
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, islice, pairwise
 from pathlib import Path
@@ -22,12 +21,13 @@ from nearkin.data.table import TEXT_COLUMNS, Rows, as_text
 from nearkin.data.workbooks import read_sheet
 from nearkin.errors import NearkinError, file_errors
 from nearkin.files import open_text
+from nearkin.neighbors import Array
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".parquet", ".jsonl")
-_TOP_ROWS = 50
+_TOP_ROWS, _BLOCK = 50, 128
 _LONGEST_CELL = 2**25
 _TOTAL = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
 
@@ -134,15 +134,22 @@ def _grid(cells: Iterable[Sequence[Any]], path: Path, size: int) -> Iterator[Row
         header.pop()
     # A lone "" is how an empty cell is written where there is one column.
     rest = (each for each in chain(first[top + 1 :], lines) if len(header) == 1 or each[1] != [""])
-    for body in _in_parts(_without_total(rest, path), size):
-        for number, line in body:
-            if len(line) < len(header) or any(map(as_text, line[len(header) :])):
-                raise NearkinError(
-                    f"Row {number} of {path} has {len(line)} cells, but its header names {len(header)}. "
-                    "Mend or remove it."
-                )
-        table = np.array([line[: len(header)] for _, line in body], object).reshape(len(body), len(header))
-        yield Rows.named(header, list(table.T), [number for number, _ in body], str(path))
+    # A few lines at a time, or the garbage collector would go through all of them again and again.
+    blocks = (_block(some, len(header), path) for some in _in_parts(_without_total(rest, path), min(size, _BLOCK)))
+    for part in _in_parts(blocks, max(size // _BLOCK, 1)):
+        numbers, table = map(np.concatenate, zip(*part, strict=True))
+        yield Rows.named(header, list(table.T), numbers, str(path))
+
+
+def _block(lines: list[tuple[int, Any]], width: int, path: Path) -> tuple[Array, Array]:
+    """The lines' numbers, and their cells."""
+    for number, line in lines:
+        if len(line) != width and (len(line) < width or any(map(as_text, line[width:]))):
+            raise NearkinError(
+                f"Row {number} of {path} has {len(line)} cells, but its header names {width}. Mend or remove it."
+            )
+    table = np.array([line[:width] for _, line in lines], object).reshape(len(lines), width)
+    return np.array([number for number, _ in lines], int), table
 
 
 def _without_total(lines: Iterable[tuple[int, Any]], path: Path) -> Iterator[tuple[int, Any]]:
@@ -158,46 +165,3 @@ def _in_parts(lines: Iterator[T], size: int) -> Iterator[list[T]]:
     """The first part may be empty, so that a table without rows is noticed."""
     yield list(islice(lines, size))
     yield from iter(lambda: list(islice(lines, size)), [])
-
-
-def _number_pattern(decimal: str, thousands: str) -> re.Pattern[str]:
-    whole = rf"\d*|[1-9]\d{{0,2}}([{thousands} '\xa0\u202f]\d{{3}})+"
-    return re.compile(rf"\s*[-+]?(?=.*\d)({whole})([{decimal}]\d*)?([eE][-+]?\d+)?\s*")
-
-
-_POINT, _COMMA = _number_pattern(".", ","), _number_pattern(",", ".")
-_MARKS = ", '\xa0\u202f"
-_GROUPED = re.compile(rf"\d[{_MARKS}]\d")
-
-
-def with_plain_numbers(rows: Rows) -> Rows:
-    """Columns of numbers as arrays, which are many times smaller than their text."""
-    columns = dict(without_separators(rows).columns)
-    for name, column in columns.items():
-        with suppress(TypeError, ValueError):
-            columns[name] = column.astype(np.float64)
-    return replace(rows, columns=columns)
-
-
-def without_separators(rows: Rows) -> Rows:
-    """Rewrite decimal commas and thousands separators. The whole file is the evidence for what a mark means."""
-    columns = [column for column in rows.columns.values() if column.dtype == object]
-    texts = ("\n".join(map(str, column.tolist())) for column in columns)
-    if not rows.semicolons and not any(any(map(text.__contains__, _MARKS)) and _GROUPED.search(text) for text in texts):
-        return rows
-    cells = {cell for column in columns for cell in column if isinstance(cell, str)}
-    point, comma = ({cell for cell in cells if pattern.fullmatch(cell)} for pattern in (_POINT, _COMMA))
-    if point == comma and (
-        unclear := sorted(cell for cell in point if "," in cell or (rows.semicolons and "." in cell))
-    ):
-        raise NearkinError(
-            f"In {rows.origin}, the mark in {unclear[0]!r} could be for decimals or thousands. "
-            "Save the table as xlsx, or with commas between cells, decimal points and no thousands separators."
-        )
-    numbers, decimal = (comma, ",") if len(comma) > len(point) else (point, ".")
-    plain = {cell: re.sub(rf"[^-+\deE{decimal}]", "", cell).replace(decimal, ".") for cell in numbers}
-    rewrite = np.frompyfunc(lambda cell: plain.get(cell, cell) if isinstance(cell, str) else cell, 1, 1)
-    return replace(
-        rows,
-        columns={name: rewrite(column) if column.dtype == object else column for name, column in rows.columns.items()},
-    )

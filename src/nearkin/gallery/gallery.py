@@ -23,7 +23,7 @@ from nearkin.gallery.handle import Query
 from nearkin.gallery.identifying import Limits, Match, default_fpir, likely_doubles
 from nearkin.gallery.places import Place, copy, is_url, open_handle
 from nearkin.gallery.rebuilding import remake_templates
-from nearkin.gallery.results import Enrolment, Entry, Identification, Neighbors
+from nearkin.gallery.results import Double, Enrolment, Entry, Identification, Neighbors
 from nearkin.gallery.store import Template
 from nearkin.metrics import Calibration
 from nearkin.metrics.openset import FEWEST_STRANGERS
@@ -50,6 +50,7 @@ class Gallery:
         self.path = self._store.place if is_url(path) else Path(path)
         """The folder, or the URL without its user and password."""
         self._limits = Limits(self._store)
+        self._doubles: tuple[object, list[Double]] = None, []
 
     @property
     def model(self) -> Model:
@@ -252,7 +253,9 @@ class Gallery:
     def info(self) -> dict[str, Any]:
         """Counts, how it searches, the default fpir, identities that may be enrolled twice, and the model."""
         binding, roster = self._handle.roster()
-        recall = roster.recall
+        recall, (revision, doubles) = roster.recall, self._doubles
+        if revision != (now := (binding.revision, roster.revision, roster.templates)):
+            self._doubles = _, doubles = now, likely_doubles(roster, binding.model.calibration)
         return {
             "identities": len(roster),
             "templates": roster.templates,
@@ -260,7 +263,7 @@ class Gallery:
             "recall": 1.0 if recall is None else recall,
             "strangers": len(binding.strangers),
             "fpir": default_fpir(binding, len(roster)),
-            "doubles": likely_doubles(roster, binding.model.calibration),
+            "doubles": [*doubles],
             "model": binding.model.info(),
         }
 

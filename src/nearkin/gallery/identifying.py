@@ -27,6 +27,7 @@ SHORTLIST, MOST_TEMPLATES = 10, 32
 """An index finds so many identities by their nearest template. With more templates each, that says too little."""
 
 _CANDIDATES = 5
+_FOR_DOUBLES = 3  # a double is far nearer than the rest
 _SAMPLE = 5_000
 _DRIFT = 0.02
 _EVIDENCE = "evidence"
@@ -62,7 +63,9 @@ class Roster(Protocol):
 
     def nearest(self, probes: Array) -> list[Match]: ...
 
-    def nearest_others(self, among: Collection[str] | None, most: int) -> list[tuple[str, Match]]:
+    def nearest_others(
+        self, among: Collection[str] | None, most: int, shortlist: int = SHORTLIST
+    ) -> list[tuple[str, Match]]:
         """For a sample of these identities or of all: the first template of each, as a stranger to all the others."""
 
 
@@ -189,7 +192,7 @@ def likely_doubles(
         return []
     limit = min(calibration.clear_of_impostors, calibration.genuine_median or math.inf)
     found: dict[frozenset[str], Double] = {}
-    for name, other in sorted(roster.nearest_others(among, roster.affordable), key=lambda each: each[1]):
+    for name, other in sorted(roster.nearest_others(among, roster.affordable, _FOR_DOUBLES), key=lambda each: each[1]):
         if other.distance <= limit:
             found.setdefault(
                 frozenset((name, other.identity)),

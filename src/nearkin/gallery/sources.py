@@ -26,7 +26,10 @@ def content_of(source: bytes) -> bytes | None:
     try:
         if not os.path.isfile(path):  # a pipe can be read only once
             return None
-        with open(path, "rb") as file:
-            return hashlib.file_digest(file, lambda: hashlib.sha256(box)).digest()[:12]
+        digest = hashlib.sha256(box)
+        with open(path, "rb", buffering=0) as file:
+            while piece := file.read(2**16):  # `file_digest` clears a large buffer for each file, however small
+                digest.update(piece)
+        return digest.digest()[:12]
     except OSError:
         return None

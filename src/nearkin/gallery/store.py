@@ -6,6 +6,9 @@ from typing import Any, NamedTuple, Protocol
 
 from nearkin.neighbors import Array
 
+DEPTHS = (2, 8, 64)
+"""A search for k distinct identities tries so many times k templates, and then all."""
+
 
 def pack(vectors: Array) -> bytes:
     return vectors.astype("<f4", copy=False).tobytes()
@@ -55,6 +58,10 @@ class Revision(NamedTuple):
     """The highest id so far."""
     checksum: int = 0
     """In a folder, the sum of its marks. A mark is a random number above zero, so only a true copy has this sum."""
+
+    def has_turned_over(self, first: int) -> bool:
+        """Whether most of the templates from this id on are gone, so that a record of them is best read anew."""
+        return self.last - first > 2 * self.size + 1_000
 
 
 class Store(Protocol):

@@ -3,8 +3,7 @@
 import logging
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, ClassVar
 
@@ -13,6 +12,7 @@ import numpy as np
 from nearkin.data import Skipped, describe, take
 from nearkin.encoder import Encoder
 from nearkin.errors import ItemError, NearkinError
+from nearkin.kinds.spreading import are_worth_processes, in_a_thread, in_processes
 from nearkin.neighbors import Array, slices
 
 log = logging.getLogger(__name__)
@@ -70,6 +70,9 @@ class Kind(ABC):
     name: ClassVar[str]
     chunk: ClassVar[int] = 4096
     """How many items to prepare at once."""
+
+    is_bound_by_python: ClassVar[bool] = False
+    """Whether preparing costs more than encoding, and threads do not speed it up."""
 
     repeats_by_chance: ClassVar[bool] = False
     """Whether two identities may well have the very same item."""
@@ -150,8 +153,9 @@ class Kind(ABC):
         """Prepare a collection piece by piece, in this order. `spread` may be an executor's `map`."""
         order = np.arange(len(items)) if order is None else order
         pieces = [order[rows] for rows in slices(len(order), self.chunk)]
-
-        spread = spread or (_ahead if len(pieces) > 1 else map)
+        if spread is None and self.is_bound_by_python and are_worth_processes(items, len(order)):
+            spread = in_processes
+        spread = spread or (in_a_thread if len(pieces) > 1 else map)
 
         def prepared(positions: Array, converted: tuple[Array, dict[int, str]]) -> Prepared:
             rows, problems = converted
@@ -166,14 +170,3 @@ class Kind(ABC):
     def inputs(self, items: Any) -> Array:
         """Exactly what the encoder receives for these items. Train your own network on this."""
         return self.scale(self.prepare(items).all_or_error())
-
-
-def _ahead(function: Callable[[Any], Any], arguments: Iterable[Any]) -> Iterator[Any]:
-    """`map`, with the next result in the making while the caller uses this one."""
-    with ThreadPoolExecutor(1) as pool:
-        futures = (pool.submit(function, argument) for argument in arguments)
-        current = next(futures)
-        for following in futures:
-            yield current.result()
-            current = following
-        yield current.result()

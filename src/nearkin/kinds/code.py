@@ -19,6 +19,7 @@ class Code(Kind):
 
     name: ClassVar[str] = "code"
     takes_text: ClassVar[bool] = True
+    is_bound_by_python: ClassVar[bool] = True
     chunk: ClassVar[int] = 512
     baseline: ClassVar[str] = "Shared tokens"
 

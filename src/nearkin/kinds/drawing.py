@@ -1,7 +1,9 @@
 """Ink on paper: characters, symbols, sketches."""
 
 import math
+from bisect import bisect_left
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -30,6 +32,7 @@ class Drawing(ImageKind):
     """
 
     name: ClassVar[str] = "drawing"
+    is_bound_by_python: ClassVar[bool] = True
     size: tuple[int, int] = (48, 48)
 
     @classmethod
@@ -57,10 +60,10 @@ class Drawing(ImageKind):
         unit = max(down.deviation / height, across.deviation / width)
         dy = _REACH * math.sqrt(down.deviation * unit * height)
         dx = _REACH * math.sqrt(across.deviation * unit * width)
-        box = np.array([across.centre - dx, down.centre - dy, across.centre + dx, down.centre + dy])
-        left, top = np.floor(box[:2]).astype(int).tolist()
+        box = across.centre - dx, down.centre - dy, across.centre + dx, down.centre + dy
+        left, top = math.floor(box[0]), math.floor(box[1])
         padded = Image.fromarray(ink).crop((left, top, math.ceil(box[2]), math.ceil(box[3])))
-        inner = tuple((box - (left, top, left, top)).tolist())
+        inner = box[0] - left, box[1] - top, box[2] - left, box[3] - top
         return np.asarray(padded.resize((width, height), Image.Resampling.BILINEAR, inner))[None]
 
     def scale(self, rows: Array) -> Array:
@@ -82,10 +85,10 @@ def _ink(image: Image.Image) -> Array:
     grey = image if image.mode == "L" else image.convert("L")
     if max(grey.size) > _LONGEST_SIDE:
         grey = grey.reduce(math.ceil(max(grey.size) / _LONGEST_SIDE))
-    below = np.cumsum(grey.histogram())
-    few = min(8, below[-1] / 100)
-    shares = np.array([0.25, 0.5, 0.75]) * below[-1]
-    darkest, low, paper, high, lightest = np.searchsorted(below, [few, *shares, below[-1] - few]).tolist()
+    below = [*accumulate(grey.histogram())]
+    few, quarter = min(8, below[-1] / 100), below[-1] / 4
+    counts = few, quarter, 2 * quarter, 3 * quarter, below[-1] - few
+    darkest, low, paper, high, lightest = (bisect_left(below, count) for count in counts)
     if paper - darkest >= lightest - paper:
         contrast, grain, depth = paper - darkest, high - paper, paper - np.arange(256)
     else:
@@ -95,7 +98,7 @@ def _ink(image: Image.Image) -> Array:
         raise ItemError("no ink stands out from the paper. Give a drawing on an even background.")
     floor = max(0.15 * contrast, 5 * grain)
     tones = ((depth - floor) * (255 / (contrast - floor))).clip(0, 255).round().astype(np.uint8)
-    return tones.take(np.asarray(grey))
+    return np.frombuffer(grey.tobytes().translate(tones.tobytes()), np.uint8).reshape(grey.height, grey.width)
 
 
 def _extents(ink: Array) -> list[_Extent]:

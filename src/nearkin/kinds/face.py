@@ -23,6 +23,7 @@ _SEARCHED_SIDES, _SURELY_FOUND = (192, 640), 18
 _FEWEST_PIXELS = 36
 _LEAST_SHARPNESS = 0.18
 _RIVAL = 0.6
+_SURELY_UPRIGHT = 0.92
 _SKETCH, _LEAST_LIKENESS, _USUAL_LIKENESS = (10, 12), 0.02, 0.55
 
 
@@ -136,7 +137,16 @@ class Face(ColourKind):
             )
         if self._enrolling and np.count_nonzero(claims > _RIVAL * claims.max()) > 1:
             raise ItemError("two faces could be the subject. Give a photo of one person, or pick one with --region.")
-        return faces[claims.argmax()]
+        return self._right_way_up(faces[claims.argmax()], image, side)
+
+    def _right_way_up(self, face: Found, image: Image.Image, side: int) -> Found:
+        """YuNet finds an upright face in one that is upside down, and those all look alike to an encoder."""
+        if face.score >= _SURELY_UPRIGHT:
+            return face
+        for other in self._detector.find(image.transpose(Image.Transpose.ROTATE_180), side):
+            if other.score > face.score and np.linalg.norm(image.size - other.centre - face.centre) < face.size / 2:
+                return face._replace(landmarks=np.subtract(image.size, 1) - other.landmarks)
+        return face
 
     @cached_property
     def _detector(self) -> Detector:

@@ -15,8 +15,8 @@ _BLANK = "no signature stands out from the paper. Check the scan, and the region
 _NO_PAPER = "no signature on plain paper shows in it. Give a scan, or a photo of the paper alone in even light."
 
 
-def ink_of(grey: Array) -> Array:
-    """The signature alone, cut to its bounds: 0 for paper and 1 for the pen's usual depth."""
+def ink_of(grey: Array) -> tuple[Array, tuple[int, int]]:
+    """The signature alone, cut to its bounds: 0 for paper and 1 for the pen's usual depth. With its left and top."""
     depth = _depth(grey)
     lightest, usual = np.quantile(depth[::2, ::2], [0.1, 0.5]).tolist()
     if usual > _ROUGHEST:
@@ -61,7 +61,7 @@ def _without_lines(depth: Array, faintest: float) -> Array:
     return np.where(zone, cv2.morphologyEx(rest, cv2.MORPH_CLOSE, np.ones((thickness + 2, 1), np.uint8)), depth)
 
 
-def _strokes(ink: Array) -> Array:
+def _strokes(ink: Array) -> tuple[Array, tuple[int, int]]:
     """Small marks are kept only beside strokes, as the dot of an i is."""
     labels, boxes = _marks(ink > 0)
     lengths = np.hypot(boxes[:, cv2.CC_STAT_WIDTH], boxes[:, cv2.CC_STAT_HEIGHT])
@@ -79,7 +79,7 @@ def _strokes(ink: Array) -> Array:
     kept = np.bincount(labels.ravel(), near.ravel()) > 0
     ink = np.where(kept[labels], ink, 0)
     left, top, width, height = cv2.boundingRect(strokes.view(np.uint8))
-    return ink[top : top + height, left : left + width].astype(np.float32)
+    return ink[top : top + height, left : left + width].astype(np.float32), (left, top)
 
 
 def _marks(mask: Array) -> tuple[Array, Array]:

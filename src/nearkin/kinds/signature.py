@@ -38,12 +38,10 @@ class Signature(ImageKind):
 
     @property
     def detail(self) -> int:
-        return _LONGEST_SIDE
+        return 2 * _LONGEST_SIDE
 
     def render(self, image: Image.Image) -> Array:
-        grey = image.convert("L")
-        grey.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE), Image.Resampling.BILINEAR)
-        ink = Image.fromarray((ink_of(np.asarray(grey)) * _PEN).clip(0, 255).astype(np.uint8))
+        ink = Image.fromarray((_ink(image.convert("L")) * _PEN).clip(0, 255).astype(np.uint8))
         height, width = self.size
         fits = min((height - _MARGIN) / ink.height, (width - _MARGIN) / ink.width)
         zoom = min(fits, math.sqrt(_FILL * height * width / (ink.height * ink.width)))
@@ -57,7 +55,19 @@ class Signature(ImageKind):
 
     def variations(self) -> list[Kind]:
         """Forgeries often come from another scanner, which a model would otherwise learn to tell instead."""
-        return [_Rescanned(self.size, seed) for seed in range(_RESCANS)]
+        return [_Rescanned(self.size, seed) for seed in range(_RESCANS + 1)]
+
+
+def _ink(grey: Image.Image) -> Array:
+    """A signature that is small on a large page is looked at again, in all the detail that the page has."""
+    small = grey.copy()
+    small.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE), Image.Resampling.BILINEAR)
+    ink, corner = ink_of(np.asarray(small))
+    if small.size == grey.size or max(ink.shape) > _LONGEST_SIDE / 3:
+        return ink
+    margin, zoom = max(ink.shape) / 5, grey.width / small.width
+    box = np.clip([np.subtract(corner, margin), np.add(corner, ink.shape[::-1]) + margin], 0, small.size) * zoom
+    return _ink(grey.crop(tuple(box.ravel().round().tolist())))
 
 
 @dataclass
@@ -78,6 +88,9 @@ class _Rescanned(Signature):
             ruled = (np.arange(len(tones)) + rng.integers(100)) % (grey.width // rng.integers(6, 13) + 8)
             tones[ruled < rng.integers(1, 3)] *= rng.uniform(0.5, 0.9)
         tones += rng.normal(0, rng.uniform(0, 3), tones.shape)
+        if self.seed == _RESCANS:  # cheques are often scanned in black and white
+            paper, pen = np.quantile(tones, [0.5, 0.005])
+            return super().render(Image.fromarray(tones > paper - rng.uniform(0.15, 0.5) * (paper - pen)))
         scan = Image.fromarray(tones.clip(0, 255).astype(np.uint8))
         scan.save(buffer := io.BytesIO(), "JPEG", quality=int(rng.integers(60, 100)))
         return super().render(Image.open(buffer))

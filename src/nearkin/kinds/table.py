@@ -8,8 +8,9 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from nearkin.data.numbers import with_plain_numbers
 from nearkin.data.table import Rows, as_text
-from nearkin.data.table_files import read_rows, with_plain_numbers
+from nearkin.data.table_files import read_rows
 from nearkin.errors import NearkinError
 from nearkin.kinds.base import Kind
 from nearkin.kinds.columns import as_categories, as_numbers, fit_column

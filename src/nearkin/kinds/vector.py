@@ -7,8 +7,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from nearkin.data.numbers import with_plain_numbers
 from nearkin.data.table import Rows, is_frame
-from nearkin.data.table_files import read_rows, with_plain_numbers
+from nearkin.data.table_files import read_rows
 from nearkin.errors import NearkinError, file_errors
 from nearkin.kinds.base import Kind
 from nearkin.metrics.inputs import as_vectors, untensored

@@ -15,6 +15,7 @@ _SAME_FACE, _VOTES_FROM = 0.3, 0.6
 
 
 class Found(NamedTuple):
+    score: float
     centre: Array
     size: float
     landmarks: Array
@@ -35,8 +36,8 @@ class Detector:
         canvas[0, ::-1, : size[1], : size[0]] = small.transpose(2, 0, 1)  # it takes BGR
         back = image.size / size
         return [
-            Found(face[0] * back, float(np.sqrt(np.prod(face[1] * back))), face[2:] * back)
-            for face in _merged(*self._proposals(canvas))
+            Found(score, face[0] * back, float(np.sqrt(np.prod(face[1] * back))), face[2:] * back)
+            for score, face in _merged(*self._proposals(canvas))
         ]
 
     def _proposals(self, canvas: Array) -> tuple[Array, Array]:
@@ -56,7 +57,7 @@ class Detector:
         return np.concatenate(scores), np.concatenate(faces)
 
 
-def _merged(scores: Array, faces: Array) -> list[Array]:
+def _merged(scores: Array, faces: Array) -> list[tuple[float, Array]]:
     """Proposals that overlap the best one vote on its landmarks, which steadies them, and then leave."""
     merged = []
     while len(scores) and scores.max() >= _SURE_FROM:
@@ -65,6 +66,6 @@ def _merged(scores: Array, faces: Array) -> list[Array]:
         areas = faces[:, 1].prod(axis=1)
         overlap = shared / (areas + areas[best] - shared)
         overlap[best] = 1
-        merged.append(np.average(faces, axis=0, weights=scores**4 * (overlap > _VOTES_FROM)))
+        merged.append((float(scores[best]), np.average(faces, axis=0, weights=scores**4 * (overlap > _VOTES_FROM))))
         scores, faces = scores[overlap < _SAME_FACE], faces[overlap < _SAME_FACE]
     return merged

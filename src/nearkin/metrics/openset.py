@@ -19,9 +19,10 @@ def fpir_cutoff(scores: Array, fpir: float, *, mutual: bool) -> float:
     Scores are `mutual` when a gallery's own identities play the strangers. Two look-alikes then
     report each other, so the scores count as half as many.
     """
-    from scipy.special import betaincinv
-
     trials = len(scores) // 2 if mutual else len(scores)
-    ranks = np.arange(1, min(trials, int(fpir * trials) + 1) + 1)
-    rank = max(1, int(np.sum(betaincinv(ranks, trials + 1 - ranks, _CONFIDENCE) <= fpir)))
+    # The largest j with BetaInv(0.95; j, trials + 1 - j) ≤ fpir, as a binomial tail: SciPy takes 0.2 s to import.
+    events = np.arange(1, min(trials, int(fpir * trials) + 1))
+    steps = np.log((trials - events + 1) / events * fpir / (1 - fpir))
+    chances = np.exp(trials * np.log1p(-fpir) + np.append(0, steps.cumsum()))
+    rank = max(1, int(np.sum(chances.cumsum() <= 1 - _CONFIDENCE)))
     return float(scores[2 * rank - 2 if mutual else rank - 1])

@@ -2,17 +2,17 @@
 
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import nullcontext
 from itertools import chain
-from typing import Any
 
 import numpy as np
 
-from nearkin.data import Dataset, item_name
+from nearkin.data import Dataset
 from nearkin.kinds import Kind, Prepared
+from nearkin.kinds.spreading import are_worth_processes, processes
 from nearkin.metrics.inputs import places
 from nearkin.model import Model
-from nearkin.neighbors import Array, cores
+from nearkin.neighbors import Array
 from nearkin.training.settings import Budget
 from nearkin.training.task import Part
 
@@ -23,13 +23,12 @@ _SHARE_WITH_VARIATIONS = 0.85
 _FEWEST_ITEMS, _FEWEST_WITH_A_BASE = 2_000, 250
 _ITEMS_A_VISIT, _VISIT_WITH_A_BASE = 20, 8
 _MOST_BYTES = 3 * 2**30
-_PROCESSES_FROM_FILES = 4_000
 
 
 def load(kind: Kind, dataset: Dataset, budget: Budget, meanwhile: Callable[[], object]) -> Prepared:
     """Prepare all items, or as many as leave time to train. `meanwhile` runs while other processes decode."""
-    with _workers(dataset.items) as spread:
-        chunks = kind.chunks(dataset.items, _order(dataset, _ITEMS_A_VISIT), spread)
+    with processes() if are_worth_processes(dataset.items, len(dataset)) else nullcontext() as pool:
+        chunks = kind.chunks(dataset.items, _order(dataset, _ITEMS_A_VISIT), pool.map if pool else map)
         meanwhile()
         return Prepared.join([*_in_time(chunks, len(dataset), budget, _SHARE_OF_BUDGET, _FEWEST_ITEMS)]).most_or_error()
 
@@ -78,19 +77,3 @@ def _in_time(chunks: Iterator[Prepared], total: int, budget: Budget, share: floa
         if budget.spent() > until and fewest <= done < total:
             log.warning("There was time to read only %s items. Allow more minutes to use all.", f"{done:,}")
             return
-
-
-@contextmanager
-def _workers(items: Any) -> Iterator[Callable[..., Iterator[Any]]]:
-    """A `map`. Decoding small files is bound by the interpreter's lock, so many of them get processes."""
-    if len(items) < _PROCESSES_FROM_FILES or cores() == 1 or not item_name(items[0]):
-        yield map
-        return
-    # Unlike multiprocessing, loky does not run the user's script again in each worker.
-    from loky import ProcessPoolExecutor
-
-    pool = ProcessPoolExecutor(min(cores(), 8))
-    try:
-        yield pool.map
-    finally:
-        pool.shutdown(kill_workers=True)

@@ -32,7 +32,7 @@ class Ready(NamedTuple):
 
 def from_scratch(kind: Kind, dataset: Dataset, held: Array, split: str, recipe: Recipe, budget: Budget) -> Ready:
     if needs_network(kind, recipe):
-        require_extra("train", "torch", "loky")
+        require_extra("train", "torch")
     dataset = replace(dataset, items=kind.collect(dataset.items))
     prepared = load(kind, dataset, budget, meanwhile=lambda: warm_up(kind, recipe))
     return Ready(_task(kind, dataset, prepared, held[prepared.kept], split, budget), None, prepared.skipped)

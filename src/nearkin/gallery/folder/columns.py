@@ -22,8 +22,8 @@ class Column:
         return self._ids[np.isin(self._codes, [self._code_of[term] for term in condition.among & self._code_of.keys()])]
 
     def is_stale(self, revision: Revision) -> bool:
-        """It keeps the values of erased templates, so it is best read anew once the gallery has turned over."""
-        return revision.last - self._first > 2 * revision.size + 1_000
+        """It keeps the values of erased templates."""
+        return revision.has_turned_over(self._first)
 
     def _catch_up(self, store: SqliteStore) -> None:
         found = [(id, term) for id, value in store.values(self._key, self._last) for term in terms(value)]

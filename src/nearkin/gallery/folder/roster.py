@@ -9,7 +9,9 @@ from nearkin.gallery.folder.selection import Selection
 from nearkin.gallery.identifying import MOST_TEMPLATES, SHORTLIST, Match, sample
 from nearkin.metrics.scoring import identity_distances, spread
 from nearkin.model.seen import name_digests
-from nearkin.neighbors import Array, arg_smallest, closest
+from nearkin.neighbors import Array, arg_smallest, closest, slices
+
+_PROBES_AT_ONCE = 16
 
 
 class FolderRoster:
@@ -33,10 +35,13 @@ class FolderRoster:
     def nearest(self, probes: Array) -> list[Match]:
         return self._matches(*self._nearest(probes))
 
-    def nearest_others(self, among: Collection[str] | None, most: int) -> list[tuple[str, Match]]:
+    def nearest_others(
+        self, among: Collection[str] | None, most: int, shortlist: int = SHORTLIST
+    ) -> list[tuple[str, Match]]:
         numbers = np.arange(len(self)) if among is None else np.unique(self.selection.numbers(name_digests(among)))
         numbers = sample(numbers, most)
-        distances, others = self._nearest(self.selection.index.column("vectors", self._firsts(numbers)), but=numbers)
+        probes = self.selection.index.column("vectors", self._firsts(numbers))
+        distances, others = self._nearest(probes, but=numbers, shortlist=shortlist)
         pairs = [*zip(self._names(numbers), self._matches(distances, others), strict=True)]
         return [pairs[row] for row in np.flatnonzero(self._are_whole(numbers) & self._are_whole(others[:, 0]))]
 
@@ -57,7 +62,9 @@ class FolderRoster:
             np.minimum.reduceat(self.selection.index.column("marks", self._rows(numbers)), counts.cumsum() - counts) > 0
         )
 
-    def _nearest(self, probes: Array, k: int = 1, but: Array | None = None) -> tuple[Array, Array]:
+    def _nearest(
+        self, probes: Array, k: int = 1, but: Array | None = None, shortlist: int = SHORTLIST
+    ) -> tuple[Array, Array]:
         """Distances and numbers of each probe's k nearest identities, other than the one that `but` gives for it."""
         selection, k = self.selection, min(k, len(self))
 
@@ -74,11 +81,12 @@ class FolderRoster:
             )
             distances, numbers = map(np.concatenate, zip(*parts, strict=True))
             return distances, numbers
-        distances, rows = selection.distinct(probes, max(k, SHORTLIST))
+        distances, rows = selection.distinct(probes, max(k, shortlist), each=selection.size / len(self))
         numbers = selection.numbers(selection.index.column("owners", rows))
-        for row in np.flatnonzero((selection.counts[numbers] > 1).any(axis=1)):
-            gaps = self._vectors(numbers[row]) - probes[row]
-            distances[row] = identity_distances(np.vecdot(gaps, gaps)[None], selection.counts[numbers[row]])
+        for some in slices(len(probes) * (selection.size > len(self)), _PROBES_AT_ONCE):
+            counts = selection.counts[numbers[some]]
+            gaps = self._vectors(numbers[some].ravel()) - probes[some].repeat(counts.sum(axis=1), axis=0)
+            distances[some] = identity_distances(np.vecdot(gaps, gaps)[None], counts.ravel()).reshape(counts.shape)
         return best(slice(None), distances, numbers)
 
     def _firsts(self, numbers: Array) -> Array:

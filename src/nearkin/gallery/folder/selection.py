@@ -10,12 +10,12 @@ from nearkin.gallery.approximate import Allowed
 from nearkin.gallery.folder.cache import Cache
 from nearkin.gallery.folder.index import Index
 from nearkin.gallery.folder.segment import Segment
+from nearkin.gallery.store import DEPTHS
 from nearkin.neighbors import Array, PointsInPlace, closest
 
 T = TypeVar("T")
 
 _FEW_VALUES = 8_000_000
-_DEPTHS = (2, 8, 64)
 
 
 class Selection:
@@ -44,15 +44,15 @@ class Selection:
         distances, rows = zip(*((distances, start + rows) for (distances, rows), start in found), strict=True)
         return (distances[0], rows[0]) if len(found) == 1 else closest(np.hstack(distances), np.hstack(rows), k)
 
-    def distinct(self, probes: Array, k: int, *, exact: bool = False) -> tuple[Array, Array]:
-        """As `nearest`, with only the nearest template of each identity."""
+    def distinct(self, probes: Array, k: int, *, exact: bool = False, each: float = 1) -> tuple[Array, Array]:
+        """As `nearest`, with only the nearest template of each identity. They have about `each` templates."""
         k = min(k, self.size)
         distances, rows = np.empty((len(probes), k), np.float32), np.empty((len(probes), k), np.intp)
         pending = np.arange(len(probes))
-        for depth in _DEPTHS:
+        for depth in (each + 1, *(deeper for deeper in DEPTHS if deeper > 2 * each)):
             if not k or not len(pending):
                 break
-            near, found = self.nearest(probes[pending], depth * k, exact=exact)
+            near, found = self.nearest(probes[pending], int(depth * k), exact=exact)
             first = _firsts(self.index.column("owners", found))
             done = first.sum(axis=1) >= k
             if not done.all() and len(self.counts) < k:

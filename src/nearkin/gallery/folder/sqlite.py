@@ -14,6 +14,7 @@ from typing import Any
 
 from nearkin.errors import NearkinError, StoreError, file_errors
 from nearkin.files import replacing, sync_folder
+from nearkin.gallery.folder.names import Names
 from nearkin.gallery.folder.schema import FIELDS, FORMAT, NEW_MARK, drop_emptied, tag, upgrade
 from nearkin.gallery.folder.segment import Row
 from nearkin.gallery.store import Listed, Revision, Template
@@ -41,6 +42,7 @@ class SqliteStore:
 
     def __init__(self, folder: Path, *, create: bool) -> None:
         self._folder, self.place, self._local = folder, str(folder), threading.local()
+        self._names = Names()
         if not os.path.isfile(folder / FILE):
             if not create:
                 raise NearkinError(f"There is no gallery at {folder}. To create one, enrol with a model (--model).")
@@ -144,8 +146,18 @@ class SqliteStore:
         return self._select(Listed, "identity, id", identities, None)
 
     def identities(self, after: str, limit: int | None) -> list[str]:
-        query = f"SELECT DISTINCT identity FROM templates WHERE {_LIVING} AND identity > ? ORDER BY identity LIMIT ?"
-        return [name for (name,) in self._run(query, time.time(), after, -1 if limit is None else limit)]
+        def newer_than(id: int) -> list[str]:
+            query = "SELECT DISTINCT identity FROM templates WHERE id > ? AND erased IS NULL"
+            return [name for (name,) in self._run(query, id)]
+
+        if limit is None:
+            query = f"SELECT DISTINCT identity FROM templates WHERE {_LIVING} AND identity > ? ORDER BY identity"
+            return [name for (name,) in self._run(query, time.time(), after)]
+        page: list[str] = []
+        while len(page) < limit and (some := self._names.after(after, max(limit, 64), self.revision(), newer_than)):
+            page += {each.identity: None for each in self.listing({*some})}
+            after = some[-1]
+        return page[:limit]
 
     def details(self, ids: Sequence[int], column: str) -> dict[int, Any]:
         assert column in FIELDS

@@ -81,17 +81,21 @@ class PostgresRoster:
     def nearest(self, probes: Array) -> list[Match]:
         return [own[0] for own in self._matches(probes, [None] * len(probes), 1) if own]
 
-    def nearest_others(self, among: Collection[str] | None, most: int) -> list[tuple[str, Match]]:
+    def nearest_others(
+        self, among: Collection[str] | None, most: int, shortlist: int = SHORTLIST
+    ) -> list[tuple[str, Match]]:
         with self._store.transaction():
             names = sample(np.array(self._store.identities("", None) if among is None else sorted(among), object), most)
             firsts = {each.identity: each.vector for each in reversed(self._store.templates(names.tolist()))}
-        matches = self._matches(unpack([*firsts.values()], self._dim), [*firsts], 2)
+        matches = self._matches(unpack([*firsts.values()], self._dim), [*firsts], 2, shortlist)
         return [(name, own[0]) for name, own in zip(firsts, matches, strict=True) if own]
 
-    def _matches(self, probes: Array, but: list[str] | list[None], k: int) -> list[list[Match]]:
+    def _matches(
+        self, probes: Array, but: list[str] | list[None], k: int, shortlist: int = SHORTLIST
+    ) -> list[list[Match]]:
         """SQL draws up a shortlist, and the distances are then worked out as `verify` does."""
         by_index = self.finder.effort and self.templates <= MOST_TEMPLATES * len(self)
-        found = self.finder.distinct(probes, max(k, SHORTLIST)) if by_index else self.finder.by_mean(probes, k)
+        found = self.finder.distinct(probes, max(k, shortlist)) if by_index else self.finder.by_mean(probes, k)
         matches = []
         for rows in slices(len(probes), _PROBES_AT_ONCE):
             own: dict[str, list[bytes]] = {}

@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 from nearkin.gallery.filters import Condition
 from nearkin.gallery.postgres.connections import Connections, Sent
 from nearkin.gallery.postgres.store import LIVING, code
-from nearkin.gallery.store import pack
+from nearkin.gallery.store import DEPTHS, pack
 from nearkin.neighbors import Array
 
-_DEPTHS = (2, 8, 64)
 _IN_RANGE = "EXISTS (SELECT FROM unnest(number_keys, numbers) n (k, v) WHERE k = %s AND v BETWEEN %s AND %s)"
 
 
@@ -39,7 +38,7 @@ class Finder(NamedTuple):
 
     def distinct(self, probes: Array, k: int) -> list[list[Hit]]:
         found: list[list[Hit]] = [[] for _ in probes]
-        for depth in (*(_DEPTHS if self.effort else ()), None):
+        for depth in (*(DEPTHS if self.effort else ()), None):
             if not (short := [row for row, hits in enumerate(found) if len(hits) < k]):
                 break
             each_once = "SELECT DISTINCT ON (identity) * FROM ({all}) t ORDER BY identity, distance"

@@ -1,0 +1,52 @@
+"""Ways to `map` the preparation over pieces of a collection."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import contextmanager
+from multiprocessing import current_process
+from typing import Any
+
+from nearkin.data import item_name
+from nearkin.neighbors import cores
+
+_PROCESSES_FROM_FILES, _MOST_PROCESSES = 4_000, 8
+
+
+def in_a_thread(function: Callable[[Any], Any], arguments: Iterable[Any]) -> Iterator[Any]:
+    """With the next result in the making while the caller uses this one."""
+    with ThreadPoolExecutor(1) as pool:
+        yield from _ahead(pool, 1, function, arguments)
+
+
+def in_processes(function: Callable[[Any], Any], arguments: Iterable[Any]) -> Iterator[Any]:
+    with processes() as pool:
+        yield from _ahead(pool, 2 * _MOST_PROCESSES, function, arguments)
+
+
+def are_worth_processes(items: Any, count: int) -> bool:
+    """Decoding small files is bound by the interpreter's lock. A daemon may have no children."""
+    return count >= _PROCESSES_FROM_FILES and cores() > 1 and bool(item_name(items[0])) and not current_process().daemon
+
+
+@contextmanager
+def processes() -> Iterator[Executor]:
+    # Unlike multiprocessing, loky does not run the user's script again in each worker.
+    from loky import ProcessPoolExecutor
+
+    pool = ProcessPoolExecutor(min(cores(), _MOST_PROCESSES))
+    try:
+        yield pool
+    finally:
+        pool.shutdown(kill_workers=True)
+
+
+def _ahead(pool: Executor, lead: int, function: Callable[[Any], Any], arguments: Iterable[Any]) -> Iterator[Any]:
+    """`pool.map` would hold every result that the caller is not ready for."""
+    waiting: deque[Any] = deque()
+    for argument in arguments:
+        waiting.append(pool.submit(function, argument))
+        if len(waiting) > lead:
+            yield waiting.popleft().result()
+    while waiting:
+        yield waiting.popleft().result()
