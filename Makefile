@@ -6,13 +6,21 @@ BIN := $(VENV)/bin
 POSTGRES ?= $(if $(filter 0,$(shell id -u)),/opt/nearkin-postgres,$(CURDIR)/.postgres)
 export POSTGRES_BIN ?= $(POSTGRES)/bin
 
-.PHONY: demo test lint postgres
+.PHONY: demo test lint lowest postgres
 
 demo: $(VENV)/.train
 	$(BIN)/nearkin demo
 
 test: $(VENV)/.dev postgres
-	$(BIN)/pytest -q -rs
+	$(BIN)/pytest -q -rs -n 2 --dist loadfile
+
+# The suite, with the lowest version of each dependency that pyproject.toml allows. It needs uv.
+lowest: postgres
+	uv venv --clear --python $(PYTHON) .venv-lowest
+	uv pip compile --quiet --python .venv-lowest --resolution lowest-direct pyproject.toml \
+		--extra train --extra postgres --extra ray --output-file .venv-lowest/versions.txt
+	uv pip install --python .venv-lowest --constraint .venv-lowest/versions.txt --editable ".[train,dev]"
+	.venv-lowest/bin/pytest -q -rs -n 2 --dist loadfile
 
 postgres:
 	@test -x "$(POSTGRES_BIN)/initdb" || micromamba create -qy -p "$(POSTGRES)" -c conda-forge postgresql pgvector \
