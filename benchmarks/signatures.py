@@ -82,7 +82,9 @@ def main():
     print(f"{time.perf_counter() - began:.0f} s", model.training["tried"], model.calibration)
     dataset, rng = read(options.data / "cedar/test").mixed(), np.random.default_rng(0)
     clean = model.embed(dataset.items)
-    painted, small, stark = (model.embed([change(path, rng) for path in dataset.items]) for change in (repainted, halved, bilevel))
+    painted, small, stark = (
+        model.embed([change(path, rng) for path in dataset.items]) for change in (repainted, halved, bilevel)
+    )
     row("scans", "references", "equal error rate", "forgeries accepted", "genuine rejected")
     for name, references, probes, k in (
         ("as published", clean, clean, 5),

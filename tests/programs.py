@@ -1,7 +1,9 @@
 """Seeded programs and essays, and what a copier does to them."""
 
+import io
 import random
 import re
+import zipfile
 from functools import cache
 
 # How each language writes a file, a function, a statement and a comment.
@@ -75,3 +77,10 @@ def write(folder, files):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
     return folder
+
+
+def zipped(files):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
+    return buffer.getvalue()

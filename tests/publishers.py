@@ -5,8 +5,12 @@ import string
 
 import numpy as np
 import pandas as pd
+import pytest
 import torch
 from PIL import Image, ImageDraw
+
+from nearkin import NearkinError
+from nearkin.pretrained.hub import Repository
 
 WORDS = [f"{a}{b}{c}" for a in "bdgkm" for b in "aeiou" for c in "lnrst"]
 SMALL = {"hidden_size": 48, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 96}
@@ -99,3 +103,10 @@ def write_products(folder, identities, each):
         for shot in range(each):
             product(identity, shot).save(folder / f"product{identity}" / f"{shot}.png")
     return folder
+
+
+def skip_without_the_hub(name):
+    try:
+        Repository.named(name)
+    except NearkinError as error:
+        pytest.skip(str(error))

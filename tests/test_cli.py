@@ -5,6 +5,7 @@ from dataclasses import asdict
 import numpy as np
 import pyarrow.parquet
 import pytest
+from PIL import Image, ImageOps
 from toy import python, rescanned
 
 import nearkin
@@ -97,6 +98,10 @@ def test_evaluate_and_embed(desk, cli, new_writers):
         ("verify nowhere ann ann.png", "no gallery"),
         ("enroll gallery bob ann.png --model other", "rebuild"),
         ("enroll gallery ann notes.txt --replace", "not an image"),
+        ("enroll gallery 7.png ann.png 007.png", "name belongs"),
+        ("forget gallery ann bob", "Nothing was erased"),
+        ("search gallery ann.png --where a!=b", "KEY=VALUE"),
+        ("evaluate model each --report each/ann.png", "among the inputs"),
         ("enroll gallery bob", "its items"),
         ("enroll gallery bob ann.png --meta seat", "KEY=VALUE"),
         ("enroll new bob ann.png", "--model"),
@@ -125,12 +130,48 @@ def test_a_file_name_cannot_steer_the_terminal(desk, cli):
     assert cli("identify", "gallery", "a\x1b[2Jb.png").out.startswith(r"a\x1b[2Jb.png: identified as ann")
 
 
-def test_verify_imports_nothing_heavy(desk):
-    program = """
+def test_a_name_breaks_no_line_and_keeps_its_own_spaces(desk, cli):
+    shutil.copy("ann.png", "a\naccepted\u202e.png")
+    cli("enroll", "gallery", "山田\u3000太郎", "a\naccepted\u202e.png")
+    assert cli("list", "gallery", "山田\u3000太郎").out == "山田\u3000太郎: 1 template\n  a\\naccepted\\u202e.png\n"
+
+
+def test_a_region_cuts_all_data(desk, cli, new_writers):
+    for file in new_writers.rglob("*.png"):
+        (copy := desk / "framed" / file.relative_to(new_writers)).parent.mkdir(parents=True, exist_ok=True)
+        ImageOps.expand(Image.open(file), 20).save(copy)
+    for command in ("calibrate model {} -o copy", "evaluate model {}", "embed model {} -o v.npy"):
+        whole = cli(*command.format(new_writers).split(), "--json").json
+        assert cli(*command.format("framed").split(), "--region", "20,20,240,100", "--json").json == whole
+    assert np.load("v.npy") == pytest.approx(nearkin.load("model").embed(sorted(new_writers.rglob("*.png"))), abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda model: nearkin.load(None),
+        lambda model: nearkin.Gallery(None),
+        lambda model: nearkin.pairs(["a.py", "b.py"]),
+        lambda model: nearkin.train(np.eye(3), np.arange(3)),
+        lambda model: nearkin.train("data", "out", minutes="1"),
+        lambda model: nearkin.train("data", "out", loss=nearkin.nn.TripletLoss()),
+        lambda model: nearkin.export({}, {}, "out"),
+        lambda model: model.decide(0, "0.01", None),
+        lambda model: model.decide(0, None, "1"),
+    ],
+)
+def test_an_argument_of_the_wrong_type_is_named(model, call):
+    with pytest.raises(nearkin.NearkinError, match="must be .*, not a"):
+        call(model)
+
+
+@pytest.mark.parametrize("command", ['"verify", "gallery", "ann"', '"identify", "gallery"'])
+def test_deciding_imports_nothing_heavy(desk, command):
+    program = f"""
 import atexit, sys
 atexit.register(lambda: print(*sys.modules))
 from nearkin.cli import main
-main(["verify", "gallery", "ann", "ann.png"])
+main([{command}, "ann.png"])
 """
     assert not {"torch", "scipy", "sklearn", "numba", "pandas", "faiss", "matplotlib", "pyarrow"} & set(
         python(program).split()

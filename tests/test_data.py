@@ -1,6 +1,8 @@
+import os
 import unicodedata
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -45,14 +47,16 @@ def test_forgeries_are_never_genuine(tmp_path):
     assert len(read(tree(tmp_path, "a/1.png", "a/forged/1.png", "b/1.png", "b/FORGED/x/2.png"))) == 2
 
 
-@pytest.mark.parametrize("path", ["a/forgeries/1.png", "007_forg/1.png", "forged/1.png", "a/forgery_1.png"])
+@pytest.mark.parametrize(
+    "path", ["a/forgeries/1.png", "007_forg/1.png", "forged/1.png", "a/forgery_1.png", "a/Fake/1.png"]
+)
 def test_another_spelling_of_forged_stops_the_run(tmp_path, path):
     with pytest.raises(NearkinError, match="looks like forgeries"):
         read(tree(tmp_path, "a/1.png", path))
 
 
 def test_names_that_only_contain_those_letters_are_genuine(tmp_path):
-    assert len(read(tree(tmp_path, "Forgach/1.png", "Desforges/1.png"))) == 2
+    assert len(read(tree(tmp_path, "Forgach/1.png", "Desforges/1.png", "plants/fake/1.png"))) == 3
 
 
 @pytest.mark.parametrize(
@@ -101,3 +105,21 @@ def test_a_subset_is_bounded_and_can_be_scored(counts, items):
     chosen = codes[some_identities(codes, items, each=6)]
     assert len(chosen) <= items
     assert (np.bincount(chosen) > 1).sum() >= 2
+
+
+def test_genuine_beside_forged_is_one_writer(tmp_path):
+    dataset = read(tree(tmp_path, "ann/Genuine/1.png", "ann/forged/1.png", "bo/genuine/1.png"))
+    assert (list(dataset.labels), list(dataset.forgeries.labels)) == (["ann", "bo"], ["ann"])
+
+
+def test_a_linked_folder_is_read_once(tmp_path):
+    tree(tmp_path, "data/b/1.png", "elsewhere/1.png")
+    for link, target in {"a": "b", "c": "../elsewhere", "d": "../elsewhere"}.items():
+        (tmp_path / "data" / link).symlink_to(target)
+    os.mkfifo(tmp_path / "data/b/pipe")
+    assert list(read(tmp_path / "data").labels) == ["b", "c"]
+
+
+def test_a_column_that_repeats_the_labels_is_no_feature():
+    frame = pd.DataFrame({"x": [0.5, 1.5, 2.5], "kind": [1, 2, 1]})
+    assert [*read((frame, frame["kind"])).items.columns] == ["x"]

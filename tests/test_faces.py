@@ -1,6 +1,7 @@
 """The face kind. No real weights ship with the project, so the detector's findings are staged."""
 
 import io
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -9,11 +10,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageFilter
+from sklearn.datasets import load_sample_images
 
 import nearkin
 from nearkin import NearkinError
 from nearkin.kinds import yunet
-from nearkin.kinds.face import USUAL_LANDMARKS
+from nearkin.kinds.face import USUAL_LANDMARKS, Face
 from nearkin.kinds.yunet import Detector, Found
 from nearkin.pretrained import hub, presets
 from nearkin.training import choosing
@@ -81,7 +83,8 @@ def photo():
     def find(_, image, side):
         tone = np.rint(np.divide(image.getpixel((0, 0)), 16)) @ (1, 16, 256)
         found = [
-            Found(*((each + 0.5) * image.width / own[3] - 0.5 for each in own[:3])) for own in staged.get(tone, [])
+            Found(0.95, *((each + 0.5) * image.width / own[3] - 0.5 for each in own[:3]))
+            for own in staged.get(tone, [])
         ]
         return [each for each in found if each.size * side / max(image.size) > 12]
 
@@ -213,3 +216,29 @@ def test_the_preset_takes_only_the_pinned_files_and_one_face_a_run(detector, pho
     model, selfie = presets.PRESETS["face"].make(), photo((face(1), 200, 150, 1, 0))
     assert (model.embed([selfie] * 3).shape, model.threshold) == ((3, 588), 1.128)
     assert model.kind.inputs(selfie).mean() == pytest.approx(np.mean(face(1)), abs=2)
+
+
+def test_a_face_that_is_upside_down_is_turned(model, monkeypatch):
+    def find(_, image, side):
+        is_upright = np.asarray(image)[0].mean() < 1
+        return [Found(0.93 if is_upright else 0.88, np.array([56.0, 56.0]), 100, LANDMARKS)]
+
+    monkeypatch.setattr(Detector, "find", find)
+    upright = face(1)
+    upright.paste(0, (0, 0, 112, 1))
+    assert model.compare(upright, upright.rotate(180)).distance < 0.01
+
+
+def test_noise_and_a_landscape_are_no_face_to_a_model_without_a_detector():
+    average = Face.average_of([face(person) for person in range(20)])
+    noise = np.random.default_rng(0).integers(256, size=(112, 112, 3), dtype=np.uint8)
+    for picture in (noise, np.zeros_like(noise), *load_sample_images().images):
+        with pytest.raises(NearkinError, match="does not look like"):
+            Face((56, 48), average=average).inputs(picture)
+
+
+def test_a_second_person_under_one_name_is_pointed_out(model, photo, tmp_path, caplog):
+    with nearkin.Gallery(tmp_path, replace(model, threshold=0.1)) as gallery:
+        for person, x, is_told in ((1, 200, False), (1, 180, False), (2, 200, True)):
+            gallery.enroll("ann", photo((face(person), x, 150, 1, 0)))
+            assert ("enrolled already" in caplog.text) == is_told

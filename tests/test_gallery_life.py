@@ -216,3 +216,40 @@ def test_a_backup_is_a_private_gallery_and_replaces_nothing(gallery, tmp_path, c
     for taken in (tmp_path / "copy", gallery.path, tmp_path):
         with pytest.raises(NearkinError, match="Choose a new"):
             gallery.backup(taken)
+
+
+def test_closing_erases_the_expired(gallery, clock):
+    gallery.enroll("traveller", VECTORS[0], expires="1h")
+    clock.now += 3_601
+    gallery.close()
+    assert b"traveller" not in stored_bytes(gallery.path)
+
+
+def test_sync_keeps_an_identity_whose_only_path_is_mistyped_or_blank(photos, folder):
+    table = pd.DataFrame({"label": [*"abcde"], "path": sorted(map(str, folder.rglob("*.png")))[:5]})
+    photos.sync(table)
+    table.loc[:1, "path"] = ["mistyped.png", None]
+    result = photos.sync(table)
+    assert (result.removed, [each.name for each in result.skipped]) == (0, ["mistyped.png", "(no path in row 1)"])
+
+
+def test_pages_follow_another_processs_changes(gallery):
+    rng, names = random.Random(0), set()
+    with Gallery(gallery.path) as other:
+        for turn in range(12):
+            new = [f"{rng.randrange(900)}é" for _ in range(150)]
+            other.enroll_many(new, VECTORS[turn : turn + 150])
+            gone = rng.sample(sorted(names := names | {*new}), len(names) * 3 // 4)
+            other.forget(*gone)
+            names, after = names.difference(gone), str(rng.randrange(900))
+            assert gallery.identities(after=after, limit=20) == sorted(name for name in names if name > after)[:20]
+
+
+def test_prices_and_flags_as_a_spreadsheet_shows_them(gallery, caplog):
+    gallery.enroll_many(
+        ["ab", "cd"], VECTORS[:2], metadata=[{"Price": "$1.50", "Sold": True}, {"Price": "9 €", "Sold": "FALSE"}]
+    )
+    for where, name in (({"Price": {"max": 5}}, "ab"), ({"Sold": "TRUE"}, "ab"), ({"Sold": False}, "cd")):
+        assert gallery.search(VECTORS[0], where=where).identities.tolist() == [[name]]
+    gallery.search(VECTORS[0], where={"price": 1.5})
+    assert "no key 'price'. Theirs are: Price, Sold" in caplog.text

@@ -1,8 +1,12 @@
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.special import betaincinv
 from toy import clusters, vector_model
 
 from nearkin import Gallery, NearkinError
+from nearkin.metrics.openset import fpir_cutoff
 
 MODEL = vector_model(60, dim=32, noise=0.35)
 
@@ -77,3 +81,10 @@ def test_a_stranger_who_enrols_is_a_stranger_no_more(tmp_path):
         assert np.mean([gallery.identify(vectors[row]).identity == str(labels[row]) for row in range(0, 40, 2)]) > 0.9
         stored = (tmp_path / "gallery.db").read_bytes()
         assert [MODEL.embed(vectors[row]).tobytes() in stored for row in (0, 40)] == [False, True]
+
+
+@given(st.integers(30, 6_000), st.floats(0, 1))
+def test_the_cutoff_is_that_of_the_beta_bound(count, share):
+    fpir, ranks = (3 / count) ** share * 0.999 ** (1 - share), np.arange(1, count + 1)
+    rank = max(1, np.sum(betaincinv(ranks, count + 1 - ranks, 0.95) <= fpir))
+    assert fpir_cutoff(ranks, fpir, mutual=False) == rank

@@ -3,6 +3,7 @@ import io
 import numpy as np
 import pytest
 from PIL import Image, ImageOps
+from toy import saved
 
 from nearkin import NearkinError, kinds
 from nearkin.kinds.drawing import Drawing
@@ -10,11 +11,6 @@ from nearkin.workflows.signatures import sign
 
 KIND, IMAGE = Drawing((32, 72)), sign(1, 0)
 PIXELS = np.asarray(IMAGE)
-
-
-def saved(image, format, **options):
-    image.save(buffer := io.BytesIO(), format, **options)
-    return buffer.getvalue()
 
 
 def likeness(item):

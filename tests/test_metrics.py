@@ -1,7 +1,9 @@
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
@@ -133,3 +135,23 @@ def test_a_few_huge_classes_take_bounded_memory():
     # The full matrix would take 3.6 GB, and the genuine pairs alone 0.6 GB.
     program = "import numpy as np, nearkin\nnearkin.metrics.evaluate(np.random.rand(30_000, 8), np.arange(30_000) % 6)"
     assert peak_megabytes(program) < 400 + 100 * cores()
+
+
+@pytest.mark.parametrize("separate", [False, True])
+def test_a_sample_of_queries_stays_within_its_stated_error(separate):
+    vectors, labels = clusters(300, 8, noise=0.9)
+    data = (vectors[::2], labels[::2], vectors[1::2], labels[1::2]) if separate else (vectors, labels)
+    whole, some = (metrics.evaluate(*data, open_set=True, most_queries=most) for most in (None, 800))
+    assert (some.items, some.queries, whole.queries) == (whole.items, 800, whole.items)
+    for name in ("precision_at_1", "map_at_r", "mrr", "auc", "eer", "within"):
+        assert getattr(some, name) == pytest.approx(getattr(whole, name), abs=2 * some.sampling_error)
+    assert some.tpir_at_fpir(0.3) == pytest.approx(whole.tpir_at_fpir(0.3), abs=4 * some.sampling_error)
+
+
+def test_tensors_are_arrays_and_columns_must_line_up():
+    vectors, labels = clusters(5, 4)
+    tensor, frame = torch.tensor(vectors, requires_grad=True), pd.DataFrame(vectors)
+    assert metrics.evaluate(tensor, torch.tensor(labels)) == metrics.evaluate(vectors, iter(labels))
+    assert metrics.evaluate(tensor.bfloat16(), labels).precision_at_1 > 0.9
+    with pytest.raises(NearkinError, match="order"):
+        metrics.evaluate(frame, labels, frame.iloc[:, ::-1], labels)

@@ -1,14 +1,12 @@
 import csv
-import io
 import pickle
 import shutil
-import zipfile
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from programs import essay, program, reworded, statements, write
+from programs import essay, program, reworded, statements, write, zipped
 from toy import stored_bytes
 
 import nearkin
@@ -21,13 +19,6 @@ from nearkin.overlap.copying import similarities
 from nearkin.overlap.corpus import Corpus
 from nearkin.overlap.submissions import Source, Submission
 from nearkin.workflows.signatures import sign
-
-
-def zipped(files):
-    with zipfile.ZipFile(buffer := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, content in files.items():
-            archive.writestr(name, content)
-    return buffer.getvalue()
 
 
 def honest(count, start=0):
@@ -135,7 +126,7 @@ def test_a_zip_that_unpacks_to_too_much_is_listed(tmp_path, monkeypatch):
         nested = zipped({"again.zip": nested})
     write(tmp_path, honest(2) | {"big.zip": zipped({"a.py": " " * 20_000}), "deep.zip": nested})
     reasons = " ".join(each.reason for each in nearkin.pairs(tmp_path).skipped)
-    assert "unpacks to too much" in reasons
+    assert "its zip unpacks to more than" in reasons
     assert "within 3 other zips" in reasons
 
 
@@ -278,3 +269,36 @@ def test_a_word_matches_where_enough_around_it_do(a, b):
             assert all(support(i, j) <= 0.4 for j in range(len(b)) if b[j] == a[i])
     one_way, other_way, itself = similarities(corpus, np.array([[0, 1], [1, 0], [0, 0]]))[0]
     assert 0 <= one_way == other_way <= itself == 1
+
+
+@pytest.mark.parametrize(
+    "entries",
+    [
+        ("S{0}_10{0}_assignsubmission_file/a.py", "S{0}_10{0}_assignsubmission_onlinetext/a.py"),
+        ("Task_s{0}_attempt_2030-01-05-10-00-0{0}_a.py", "Task_s{0}_attempt_2030-01-06-11-00-00_a.py"),
+        ("student_50{0}_9000{0}_a.py", "student_50{0}_9100{0}_a-1.py"),
+    ],
+    ids=["Moodle", "Blackboard", "Canvas"],
+)
+def test_a_platforms_entries_of_one_student_are_one_submission(tmp_path, entries):
+    write(tmp_path, {entry.format(at): program(seed) for at, seed in enumerate([1, 2, 3, 1]) for entry in entries})
+    found = nearkin.pairs(tmp_path)
+    assert (found[0].a, found[0].b) == (found.submissions[0], found.submissions[3])
+    assert (len(found.submissions), found[1].similarity < 0.5) == (4, True)
+    assert len(nearkin.pairs(tmp_path, depth=1).submissions) == 8
+
+
+def test_one_late_copy_under_the_same_name_is_found(tmp_path):
+    nearkin.pairs(write(tmp_path / "class", honest(6)), against=tmp_path / "g", keep=True)
+    assert nearkin.pairs(write(tmp_path / "late", honest(1)), against=tmp_path / "g")[0].similarity == 1
+
+
+def test_a_report_replaces_an_earlier_one_and_never_a_submission(tmp_path):
+    write(tmp_path, honest(3) | {"essay.html": "\n".join(essay(1))})
+    for _ in range(2):
+        assert len(nearkin.pairs(tmp_path, report=tmp_path / "r.html", csv=tmp_path / "r.csv").submissions) == 4
+    before = stored_bytes(tmp_path)
+    for options in ({"report": tmp_path / "essay.html"}, {"csv": tmp_path / "s000.py"}, {"csv": tmp_path / "r.xlsx"}):
+        with pytest.raises(NearkinError, match="among the inputs|End its name"):
+            nearkin.pairs(tmp_path, **options)
+    assert stored_bytes(tmp_path) == before

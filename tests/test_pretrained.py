@@ -7,6 +7,7 @@ import numpy as np
 import publishers
 import pytest
 import torch
+from publishers import skip_without_the_hub
 from toy import python
 
 import nearkin
@@ -97,13 +98,6 @@ def test_offline_a_preset_says_what_to_do(tmp_path, monkeypatch):
     assert "Offline" in said[0]
     assert "once" in said[1]
     assert "[train]" in said[1]
-
-
-def skip_without_the_hub(name):
-    try:
-        Repository.named(name)
-    except NearkinError as error:
-        pytest.skip(str(error))
 
 
 def test_the_text_preset_is_made_without_torch(tmp_path, monkeypatch):

@@ -197,3 +197,9 @@ def test_a_bank_trains_on_forgeries_and_never_enrols_them(bank, tmp_path, cli, m
         shutil.rmtree(folder)
     recalibrated = cli("calibrate", "g", new, "--far", 0.1, "--json")
     assert (recalibrated.json["threat"], "no longer covers" in recalibrated.err) == ("random", True)
+
+
+def test_a_signature_on_a_whole_page_keeps_its_detail():
+    page = Image.new("L", (2480, 3508), 255)
+    page.paste(on_white(1), (1500, 2900))
+    assert likeness(on_white(1), page) > 0.97

@@ -6,9 +6,11 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from programs import write
 
 from nearkin import NearkinError
 from nearkin.data import read
+from nearkin.data.table_files import read_row_parts
 from nearkin.kinds.table import Table
 
 CLEAN = "label,size,price,town\nÅsa,1.5,1200.25,Köln\n007,2,,Lund\n7,-0.125,30,Köln\n"
@@ -88,6 +90,8 @@ def test_numbers_survive_any_pair_of_separators(tmp_path_factory, values, marks)
         ("a.jsonl", '{"label": 1}\n[1]\n', "Line 2"),
         ("a.xlsx", "label,x\n", "damaged"),
         ("a.parquet", "label,x\n", "damaged"),
+        ("a.csv", "label,path,price\na,C:\\scans\\1.png,3\n", "Windows machine"),
+        ("a.zip", "", "Unpack it"),
         ("a.doc", "label,x\n", "not a table"),
     ],
 )
@@ -105,3 +109,65 @@ def test_paths_are_relative_to_the_table_and_forgeries_stay_out(tmp_path):
 
 def test_a_whole_number_is_one_label_in_any_format():
     assert list(read(pd.DataFrame({"class": [7.0, np.nan, 8.5], "x": [1, 2, 3]})).labels) == ["7", "8.5"]
+
+
+PLAIN = {
+    "paths": "label,path\nÅsa,in/ä.png\n007,in/b.png\n",
+    "texts": "label,text\nÅsa,où est ma carte\n007,a second text\n",
+    "judgements": "a,b,same\nin/ä.png,in/b.png,yes\nin/ä.png,in/c.png,no\n",
+    "named judgements": "image_1,image_2,similar\nin/ä.png,in/b.png,1\nin/ä.png,in/c.png,0\n",
+}
+SAVED = {
+    "semicolons": lambda text: text.replace(",", ";").encode(),
+    "tabs in utf-16": lambda text: text.replace(",", "\t").encode("utf-16"),
+    "byte-order mark": lambda text: text.encode("utf-8-sig"),
+    "windows": lambda text: text.replace("/", "\\").replace("\n", "\r\n").encode("cp1252"),
+    "title and empty rows": lambda text: f"Export\n{text}".replace("\n", "\n\n").encode(),
+    "capitals": lambda text: (text[: text.index("\n")].upper() + text[text.index("\n") :]).encode(),
+}
+
+
+@pytest.mark.parametrize("form", [*SAVED, "xlsx"])
+@pytest.mark.parametrize("table", PLAIN)
+def test_tables_of_paths_texts_and_judgements_as_people_save_them(tmp_path, table, form):
+    def content(name):
+        dataset = read(tmp_path / name)
+        items = dataset.items if isinstance(dataset.items, list) else [*dataset.items.columns[dataset.items.text]]
+        return items, [*dataset.labels], dataset.judgements and dataset.judgements.table.tolist()
+
+    write(tmp_path, {"clean.csv": PLAIN[table], "saved.csv": SAVED.get(form, str.encode)(PLAIN[table])})
+    pd.read_csv(tmp_path / "clean.csv", dtype=str).to_excel(tmp_path / "saved.xlsx", startrow=1, index=False)
+    assert content("saved.xlsx" if form == "xlsx" else "saved.csv") == content("clean.csv")
+    assert (read(tmp_path / "clean.csv").judgements is not None) == ("judgements" in table)
+
+
+@pytest.mark.parametrize(
+    ("header", "expected"),
+    [("SKU,Image Src,Price", "a"), ("Name,Photo,Label", "b"), ("SKU,Image,Category", None), ("Name,Photo,Class", None)],
+)
+def test_beside_files_a_name_is_the_identity_and_never_loses_to_a_class(tmp_path, header, expected):
+    write(tmp_path, {"list.csv": f"{header}\na,1.png,b\n", "1.png": ""})
+    if expected:
+        assert [*read(tmp_path / "list.csv").labels] == [expected]
+    else:
+        with pytest.raises(NearkinError, match="--label"):
+            read(tmp_path / "list.csv")
+
+
+@given(st.integers(1, 700), st.sampled_from([1, 128, 300, 10_000]))
+def test_parts_hold_every_row_once_under_its_number(tmp_path_factory, count, size):
+    path = tmp_path_factory.getbasetemp() / "parts.csv"
+    path.write_text("x,y\n" + "".join(f"{row},1\n" for row in range(2, count + 2)))
+    parts = [*read_row_parts(path, size)]
+    assert max(map(len, parts)) <= size
+    assert [(int(row["x"]), at) for part in parts for row, at in zip(part, part.numbers, strict=True)] == [
+        (at, at) for at in range(2, count + 2)
+    ]
+
+
+def test_a_hidden_sheet_is_passed_over(tmp_path):
+    with pd.ExcelWriter(tmp_path / "rows.xlsx") as book:
+        for name in ("rows", "lookup"):
+            FRAME.to_excel(book, sheet_name=name, index=False)
+        book.sheets["lookup"].sheet_state = "hidden"
+    check(tmp_path / "rows.xlsx")

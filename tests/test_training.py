@@ -102,11 +102,14 @@ def test_reading_stops_when_it_would_eat_the_budget(monkeypatch, caplog):
     assert "time to read only" in caplog.text
 
 
-def test_worker_processes_prepare_what_one_process_does(small, monkeypatch):
+def test_worker_processes_prepare_what_one_process_does(small, tmp_path, monkeypatch):
     dataset = read(small)
     alone = loading.load(Drawing(), dataset, Budget(steps=1), lambda: None)
     monkeypatch.setattr("nearkin.kinds.spreading._PROCESSES_FROM_FILES", 1)
     assert (loading.load(Drawing(), dataset, Budget(steps=1), lambda: None).rows == alone.rows).all()
+    in_bulk = Drawing().prepare([*dataset.items, tmp_path / "missing.png"])
+    assert (in_bulk.rows[alone.kept] == alone.rows).all()
+    assert [each.name for each in in_bulk.skipped] == [str(tmp_path / "missing.png")]
 
 
 def test_a_collapse_is_said_and_never_saved(small, tmp_path, monkeypatch, caplog):

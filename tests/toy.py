@@ -1,5 +1,6 @@
 """Seeded data for the tests."""
 
+import io
 import subprocess
 import sys
 
@@ -45,3 +46,8 @@ def peak_megabytes(code):
 
 def stored_bytes(folder):
     return b"".join(file.read_bytes() for file in folder.rglob("*") if file.is_file())
+
+
+def saved(image, format, **options):
+    image.save(buffer := io.BytesIO(), format, **options)
+    return buffer.getvalue()

@@ -92,6 +92,9 @@ def _has_more_pages(tiff: Any) -> bool:
 def _flatten(image: Image.Image) -> Image.Image:
     if image.mode.startswith(("I", "F")):  # Pillow's own conversion would clip, not scale
         pixels = np.asarray(image)
+        pixels = (
+            np.where(pixels == image.info["transparency"], 65535, pixels) if image.has_transparency_data else pixels
+        )
         return Image.fromarray(_eight_bits(pixels if image.mode == "F" else pixels.astype(np.uint16)))
     if image.has_transparency_data:
         flat, clear = Image.new("RGB", image.size, "white"), image if image.mode == "RGBA" else image.convert("RGBA")
