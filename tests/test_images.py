@@ -54,7 +54,7 @@ IN_COLOUR = {
     **{f"{name}, turned": lambda name=name: turned(name) for name in ("JPEG", "WEBP", "TIFF")},
     **{f"{name}, CMYK": lambda name=name: saved(PHOTO.convert("CMYK"), name) for name in ("JPEG", "TIFF")},
     "progressive": lambda: saved(PHOTO, "JPEG", progressive=True),
-    "with a depth map": lambda: saved(PHOTO, "MPO", save_all=True, append_images=[GREY]),
+    "with a depth map": lambda: saved(PHOTO, "MPO", save_all=True, append_images=[GREY.copy()]),
     "heic": lambda: heic(PHOTO),
     "lzw": lambda: saved(PHOTO, "TIFF", compression="tiff_lzw"),
     "an open file": lambda: io.BytesIO(saved(PHOTO, "PNG")),
@@ -109,7 +109,7 @@ def test_a_name_in_either_spelling_and_any_case_of_its_extension(tmp_path, form)
 @pytest.mark.parametrize(
     ("item", "message"),
     [
-        (lambda: saved(PHOTO, "TIFF", save_all=True, append_images=[GREY]), "several pages"),
+        (lambda: saved(PHOTO, "TIFF", save_all=True, append_images=[GREY.copy()]), "several pages"),
         (lambda: saved(PHOTO, "PDF"), "is a PDF"),
         (lambda: heic(PHOTO)[:-200], "damaged"),
         (lambda: b"", "not an image"),

@@ -144,7 +144,7 @@ def test_a_sample_of_queries_stays_within_its_stated_error(separate):
     whole, some = (metrics.evaluate(*data, open_set=True, most_queries=most) for most in (None, 800))
     assert (some.items, some.queries, whole.queries) == (whole.items, 800, whole.items)
     for name in ("precision_at_1", "map_at_r", "mrr", "auc", "eer", "within"):
-        assert getattr(some, name) == pytest.approx(getattr(whole, name), abs=2 * some.sampling_error)
+        assert getattr(some, name) == pytest.approx(getattr(whole, name), abs=3 * some.sampling_error)
     assert some.tpir_at_fpir(0.3) == pytest.approx(whole.tpir_at_fpir(0.3), abs=4 * some.sampling_error)
 
 

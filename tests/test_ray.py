@@ -48,7 +48,7 @@ def test_ray_cannot_ask_a_metadata_service(monkeypatch):
 
     asked = []
     monkeypatch.setattr(socket, "getaddrinfo", lambda host, *_, **__: asked.append(host) or [])
-    with cluster._environment(cluster._QUIET | cluster._LOCAL):
+    with cluster.environment(cluster._QUIET | cluster._LOCAL):
         from ray._common.usage.usage_lib import get_cloud_from_metadata_requests
 
         assert (get_cloud_from_metadata_requests(), asked) == ("unknown", [])
@@ -68,6 +68,9 @@ def test_the_vectors_and_the_skipped_are_the_local_ones(data, cli):
 def test_a_killed_worker_loses_and_doubles_nothing(data, cli):
     """One file is a pipe, so a worker waits on it. That worker is killed, and the next finds a picture there."""
     trap = (data / "writer008/0.png").absolute()
+    Path("list.csv").write_text(
+        "\n".join(["label,path", *(f"{each.parent.name},{each}" for each in sorted(data.glob("*/*")))])
+    )
     trap.rename("picture")
     os.mkfifo(trap)
 
@@ -80,7 +83,7 @@ def test_a_killed_worker_loses_and_doubles_nothing(data, cli):
 
     killed = []
     threading.Thread(target=spring, daemon=True).start()
-    result = cli("enroll", "there", "--from", data, "--model", "model", "--ray", "local", "--json").json
+    result = cli("enroll", "there", "--from", "list.csv", "--model", "model", "--ray", "local", "--json").json
     assert (len(killed), result["added"], len(result["skipped"])) == (1, 35, 1)
     with Gallery("here", MODEL) as here, Gallery("there") as there:
         here.enroll_from(data)

@@ -78,12 +78,12 @@ def _walk(root: Path) -> list[tuple[tuple[str, ...], list[os.DirEntry[str]]]]:
             for entry in sorted(os.scandir(folder), key=attrgetter("name")):
                 if is_clutter(entry.name):
                     continue
-                if entry.is_symlink() and os.path.isdir(entry):
-                    waiting.append((entry.path, (*parts, entry.name)))
-                elif entry.is_dir(follow_symlinks=False):
+                if entry.is_dir(follow_symlinks=False):
                     waiting.appendleft((entry.path, (*parts, entry.name)))
-                elif entry.is_symlink() or entry.is_file():  # reading a pipe would never end
-                    files.append(entry)
+                elif entry.is_file(follow_symlinks=False) or os.path.isfile(entry) or not os.path.exists(entry):
+                    files.append(entry)  # with broken links, which get listed; without pipes, which never end
+                elif entry.is_dir():
+                    waiting.append((entry.path, (*parts, entry.name)))
             if files:
                 found.append((parts, files))
     return sorted(found, key=itemgetter(0))

@@ -21,10 +21,10 @@ USUAL_LANDMARKS = [[38.2946, 51.6963], [73.5318, 51.5014], [56.0252, 71.7366], [
 
 _SEARCHED_SIDES, _SURELY_FOUND = (192, 640), 18
 _FEWEST_PIXELS = 36
-_LEAST_SHARPNESS = 0.18
+_LEAST_SHARPNESS, _MOST_SHARPNESS = 0.18, 1.1
 _RIVAL = 0.6
 _SURELY_UPRIGHT = 0.92
-_SKETCH, _LEAST_LIKENESS, _USUAL_LIKENESS = (10, 12), 0.02, 0.55
+_SKETCH, _LEAST_SHAPE, _LEAST_LIKENESS, _USUAL_LIKENESS = (10, 12), 0.65, 0.02, 0.55
 
 
 @dataclass
@@ -99,9 +99,11 @@ class Face(ColourKind):
         return np.add(*np.split(super().encode(np.concatenate([rows, rows[..., ::-1]]), encoder), 2))
 
     def _as_cut(self, image: Image.Image) -> Image.Image:
-        if image.width > 1.1 * image.height or _sketch(image) @ self.average < _LEAST_LIKENESS:
+        sketch, crop = _sketch(image), ImageOps.fit(image, self.size[::-1], Image.Resampling.BILINEAR)
+        is_noise = np.linalg.norm(sketch) < _LEAST_SHAPE or _sharpness(crop) > _MOST_SHARPNESS
+        if image.width > 1.1 * image.height or is_noise or sketch @ self.average < _LEAST_LIKENESS:
             raise ItemError("it does not look like a picture cut to one face, which is all that this model takes.")
-        return ImageOps.fit(image, self.size[::-1], Image.Resampling.BILINEAR)
+        return crop
 
     def _aligned(self, image: Image.Image, item: Any) -> Image.Image:
         face = self._subject(image)

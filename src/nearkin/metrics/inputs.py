@@ -12,7 +12,7 @@ from nearkin.neighbors import Array
 
 def untensored(value: Any) -> Any:
     """A torch tensor as an array, from any device and with or without a gradient. Anything else stays as it is."""
-    if not hasattr(value, "detach"):
+    if not hasattr(value, "requires_grad"):
         return value
     return (value.float() if value.is_floating_point() else value).numpy(force=True)
 
