@@ -4,17 +4,31 @@ import json
 import shutil
 from pathlib import Path
 
+import psycopg
 import pytest
 from PIL import Image
 
 import nearkin
 
-VERSIONS = sorted((Path(__file__).parent / "formats").iterdir())
+STORED = Path(__file__).parent / "formats"
 
 
-@pytest.fixture(params=VERSIONS, ids=lambda folder: folder.name)
-def folder(request, tmp_path):
-    return shutil.copytree(request.param, tmp_path / "stored")
+@pytest.fixture
+def folder():
+    """The models of format 1."""
+    return STORED / "1"
+
+
+@pytest.fixture(params=["1/gallery", "2/gallery", "2/postgres-1.sql"])
+def stored_gallery(request, tmp_path):
+    """All hold the same templates."""
+    if not request.param.endswith(".sql"):
+        return shutil.copytree(STORED / request.param, tmp_path / "stored")
+    url = request.getfixturevalue("database").url
+    with psycopg.connect(url) as connection:
+        connection.execute("CREATE EXTENSION IF NOT EXISTS vector SCHEMA public")
+        connection.execute((STORED / request.param).read_text("utf-8"))
+    return f"{url}?gallery=stored"
 
 
 def expected(folder):
@@ -28,11 +42,12 @@ def test_a_table_model_gives_the_same_vectors(folder):
     assert model.calibration.threshold() == stored["threshold"]
 
 
-def test_a_gallery_and_its_model_give_the_same_answers(folder):
+def test_a_gallery_and_its_model_give_the_same_answers(folder, stored_gallery):
     stored, probe = expected(folder)["drawing"], Image.open(folder / "probe.png")
-    with nearkin.Gallery(folder / "gallery", folder / "drawing-model") as gallery:
+    with nearkin.Gallery(stored_gallery, folder / "drawing-model") as gallery:
         assert gallery.model.embed(probe)[0] == pytest.approx(stored["vector"], abs=1e-3)
         assert [[each.identity, each.metadata] for each in gallery.list()] == stored["entries"]
+        assert gallery.search(probe, where={"branch": "Pune"}).identities.tolist() == [["Åsa", "Åsa"]]
         assert vars(gallery.verify("Åsa", probe)) == pytest.approx(stored["decision"], abs=1e-3)
         assert gallery.identify(probe).threshold == pytest.approx(stored["identify"], abs=1e-3)
 
