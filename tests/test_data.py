@@ -112,6 +112,11 @@ def test_genuine_beside_forged_is_one_writer(tmp_path):
     assert (list(dataset.labels), list(dataset.forgeries.labels)) == (["ann", "bo"], ["ann"])
 
 
+def test_fake_beside_genuine_stops_the_run(tmp_path):
+    with pytest.raises(NearkinError, match="looks like forgeries"):
+        read(tree(tmp_path, "ann/genuine/1.png", "ann/fake/1.png"))
+
+
 def test_a_linked_folder_is_read_once(tmp_path):
     tree(tmp_path, "data/b/1.png", "elsewhere/1.png")
     for link, target in {"a": "b", "c": "../elsewhere", "d": "../elsewhere"}.items():
@@ -121,5 +126,5 @@ def test_a_linked_folder_is_read_once(tmp_path):
 
 
 def test_a_column_that_repeats_the_labels_is_no_feature():
-    frame = pd.DataFrame({"x": [0.5, 1.5, 2.5], "kind": [1, 2, 1]})
-    assert [*read((frame, frame["kind"])).items.columns] == ["x"]
+    frame = pd.DataFrame({"x": [0.5, 1.5, 2.5], "class": [1, 2, 1]})
+    assert [*read((frame, frame["class"])).items.columns] == ["x"]

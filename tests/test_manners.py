@@ -33,7 +33,7 @@ def settings():
     ]
 os.environ.pop("ORT_DISABLE_TELEMETRY", None)
 before = settings()
-from nearkin import Gallery, Model, evaluate, import_onnx, load, metrics, pairs, train
+from nearkin import Gallery, Model, evaluate, import_onnx, load, metrics
 assert settings() == before
 with Gallery({str(tmp_path)!r}, {str(STORED / "drawing-model")!r}) as gallery:
     gallery.enroll("ann", {str(STORED / "probe.png")!r})

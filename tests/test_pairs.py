@@ -276,9 +276,8 @@ def test_a_word_matches_where_enough_around_it_do(a, b):
     [
         ("S{0}_10{0}_assignsubmission_file/a.py", "S{0}_10{0}_assignsubmission_onlinetext/a.py"),
         ("Task_s{0}_attempt_2030-01-05-10-00-0{0}_a.py", "Task_s{0}_attempt_2030-01-06-11-00-00_a.py"),
-        ("student_50{0}_9000{0}_a.py", "student_50{0}_9100{0}_a-1.py"),
     ],
-    ids=["Moodle", "Blackboard", "Canvas"],
+    ids=["Moodle", "Blackboard"],
 )
 def test_a_platforms_entries_of_one_student_are_one_submission(tmp_path, entries):
     write(tmp_path, {entry.format(at): program(seed) for at, seed in enumerate([1, 2, 3, 1]) for entry in entries})

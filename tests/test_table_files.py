@@ -44,6 +44,7 @@ FORMS = {
     "trailing commas": CLEAN.replace("\n", ",,\n").encode(),
     "spaces and capitals": CLEAN.replace("label,size", "LABEL,Size").replace(",", " , ").encode(),
     "accounting": CLEAN.replace("-0.125", "(0.125)").encode(),
+    "categories as typed": CLEAN.replace("Lund", "ＬＵＮＤ.").encode(),
     "a total": f"{CLEAN}Total,3.375,1230.25,\n".encode(),
     "a word for a gap": CLEAN.replace(",,", ",N/A,").encode(),
 }

@@ -63,7 +63,7 @@ def check_unpacking(members: Sequence["ZipInfo"], most: int) -> None:
         raise ValueError("it is packed by another method than Deflate")
 
 
-def check_output(path: Path, suffix: str, inputs: Iterable[object], start: bytes = b"") -> None:
+def check_output(path: Path, inputs: Iterable[object], suffix: str = ".npy", start: bytes = b"") -> None:
     """Refuse to write over an input. Among the files of an input folder, one with this `start` is an earlier output."""
     if path.suffix.lower() in _OTHER_FORMATS - {suffix}:
         raise NearkinError(f"{path} would be no {path.suffix} file. End its name in {suffix}.")

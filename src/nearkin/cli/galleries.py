@@ -237,7 +237,9 @@ def serve(
     from nearkin import server
 
     def started(url: str, made_up: str | None) -> None:
-        say(f"Serving {path} at {url}", *[f"The key for this run: {made_up}"] * bool(made_up))
+        say(f"Serving {path} at {url}")
+        if made_up:
+            say(f"The key for this run: {made_up}")
 
     with nearkin.Gallery(path, model) as gallery:
         server.serve(gallery, host, port, cert, key, started)

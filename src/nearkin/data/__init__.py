@@ -4,7 +4,6 @@ import logging
 import os
 from collections.abc import Iterator
 from dataclasses import replace
-from operator import eq
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +12,8 @@ import numpy as np
 from nearkin.data.dataset import Dataset, Region, Skipped, counted, describe, identity_name, item_name, take
 from nearkin.data.folders import lies_among_forgeries, read_folder
 from nearkin.data.judgements import from_judgements, judged_columns
-from nearkin.data.labelled_tables import from_rows
-from nearkin.data.table import Rows, as_text, is_frame
+from nearkin.data.labelled_tables import from_rows, without_labels
+from nearkin.data.table import Rows, is_frame
 from nearkin.data.table_files import read_row_parts, read_rows
 from nearkin.errors import NearkinError
 
@@ -72,18 +71,9 @@ def read(
 
 
 def _from_pair(dataset: Dataset) -> Dataset:
-    """Forgeries that share their label with genuine items are set apart. With labels of their own they may stay.
-
-    A column that repeats the labels would score perfectly and teach nothing, so it goes.
-    """
-    if isinstance(rows := dataset.items, Rows):
-        labels = dataset.labels.tolist()
-        copies = [name for name, cells in rows.columns.items() if all(map(eq, map(as_text, cells), labels))]
-        return (
-            replace(dataset, items=rows.without(copies))
-            if len(set(labels)) > 1 and len(copies) < len(rows.columns)
-            else dataset
-        )
+    """Forgeries that share their label with genuine items are set apart. With labels of their own they may stay."""
+    if isinstance(dataset.items, Rows):
+        return replace(dataset, items=without_labels(dataset.items, dataset.labels))
     if not isinstance(dataset.items, list):
         return dataset
     forged = np.array([isinstance(item, str | os.PathLike) and lies_among_forgeries(item) for item in dataset.items])

@@ -28,9 +28,12 @@ def read_folder(root: Path, depth: int | None = None) -> Dataset:
     if not root.is_dir():
         problem = "is not a folder" if root.exists() else "does not exist"
         raise NearkinError(f"{root} {problem}. Give a table, or a folder with one subfolder for each identity.")
-    folders = _walk(root)
+    folders = [
+        (parts[:-1] if len(parts) > 1 and parts[-1].lower() == "genuine" else parts, files)
+        for parts, files in _walk(root)
+    ]
     with_files = {parts for parts, _ in folders}
-    nested, forged = any(with_files), any(parts[-1].lower() == "forged" for parts in with_files if parts)
+    nested = any(with_files)
 
     items: list[Path] = []
     labels: list[str] = []
@@ -44,7 +47,6 @@ def read_folder(root: Path, depth: int | None = None) -> Dataset:
         elif parts[:-1] in with_files and len(parts) > 1 and _PERHAPS_FORGED.fullmatch(parts[-1]):
             raise _among_genuine(root.joinpath(*parts))
         else:
-            parts = parts[:-1] if len(parts) > 1 and parts[-1].lower() == "genuine" and forged else parts
             items += [Path(file.path) for file in files]
             if nested:
                 labels += [identity_name("/".join(parts[:depth]))] * len(files)

@@ -19,7 +19,6 @@ log = logging.getLogger(__name__)
 
 _ITEM = re.compile(r"[^\W\d] +[^\W\d]|\.[a-zA-Z]{3,4}$")  # a phrase, or the name of a file
 _ID = re.compile(r"\S*\d\S*")
-_SIDES = re.compile(r"(.* )?a,(.* )?b|(.*)1,\3[2]|left,right")
 _VERDICT_COLUMNS = {"same", "label", "similar", "match", "duplicate", "is duplicate"}
 _VERDICTS = {"yes": True, "y": True, "same": True, "no": False, "n": False, "different": False}
 _VERDICTS |= {"true": True, "1": True, "false": False, "0": False, "-1": False}
@@ -31,11 +30,20 @@ def judged_columns(rows: Rows) -> list[str] | None:
     for names in (("anchor", "positive", "negative"), ("a", "b", "same")):
         if keys.issuperset(names):
             return rows.find(names)
-    if len(keys) == 3 and len(sides := sorted(keys - _VERDICT_COLUMNS)) == 2 and _SIDES.fullmatch(",".join(sides)):
+    if len(keys) == 3 and len(sides := sorted(keys - _VERDICT_COLUMNS)) == 2 and _are_two_sides(*sides):
         columns = rows.find([*sides, *keys & _VERDICT_COLUMNS])
-        if all(_ITEM.search(as_text(cell)) for cell in rows.columns[columns[0]][:20]):
+        items, verdicts = ([*map(as_text, rows.columns[name][:20])] for name in columns[::2])
+        are_items = 2 * sum(bool(_ITEM.search(cell)) for cell in items) > len(items)
+        if are_items and all(cell.lower().removesuffix(".0") in _VERDICTS for cell in verdicts):
             return columns
     return next((rows.find(names) for names in (("a", "b"), ("anchor", "positive")) if keys == {*names}), None)
+
+
+def _are_two_sides(first: str, second: str) -> bool:
+    return (first[:-1] == second[:-1] and first[-1] + second[-1] in ("ab", "12")) or (first, second) == (
+        "left",
+        "right",
+    )
 
 
 def from_judgements(rows: Rows, columns: list[str], folder: Path) -> Dataset:

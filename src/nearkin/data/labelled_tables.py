@@ -4,6 +4,7 @@ import logging
 import os
 import re
 from dataclasses import replace
+from operator import eq
 from pathlib import Path, PureWindowsPath
 
 import numpy as np
@@ -25,7 +26,8 @@ _LABELS = (
 )
 # Beside files, these name an identity as likely as a class does. Beside features they are only ids.
 _NAMES = ("name", "sku", "product id", "customer", "customer id")
-_PATHS = re.compile(r"(.* )?(path|file|file ?name|filepath|image|img|photo|picture|scan|selfie)( src| ?\d)?")
+_PATHS = ("path", "file", "filename", "file name", "file path", "filepath", "image", "image path", "photo")
+_PERHAPS_PATHS = re.compile("path|file|image|img|photo|picture|scan|selfie")
 _GENUINE = re.compile(r"(is.?)?(genuine|authentic|fake)", re.IGNORECASE)
 _DRIVE = re.compile(r"\s*([A-Za-z]:[/\\]|\\\\)")
 _FEW_VALUES = 5
@@ -90,6 +92,12 @@ def _check_no_other_forgeries(rows: Rows, item: str, labels: Array, *, flagged: 
         )
 
 
+def without_labels(rows: Rows, labels: Array) -> Rows:
+    """For labels that come apart from their table. Left among the features, they would score perfectly."""
+    named = (name for name in rows.columns if any(column_key(name) in tier for tier in _LABELS))
+    return rows.without([name for name in named if all(map(eq, map(as_text, rows.columns[name]), labels))])
+
+
 def text_rows(rows: Rows) -> Rows:
     """The rows, with only the column that holds the texts."""
     worded = [name for name, column in rows.columns.items() if name != rows.label and _words(column) >= 2]
@@ -127,8 +135,10 @@ def _words(column: Array) -> float:
 def _label_column(rows: Rows, folder: Path, *, required: bool) -> str | None:
     tiers = ([name for name in rows.columns if column_key(name) in tier] for tier in _LABELS)
     found = next(filter(None, tiers), [])
-    if not (found and column_key(found[0]) in _LABELS[0]) and _path_columns(rows, folder):
-        found += [name for name in rows.columns if column_key(name) in _NAMES]
+    names = [name for name in rows.columns if column_key(name) in _NAMES]
+    is_settled = found and (column_key(found[0]) in _LABELS[0] or not required)
+    if names and not is_settled and _path_columns(rows, folder):
+        found += names
     if len(found) != 1 and required:
         raise NearkinError(
             f"Which column of {rows.origin or 'the table'} holds the identities? "
@@ -147,15 +157,17 @@ def _path_column(rows: Rows, folder: Path) -> str | None:
 
 def _path_columns(rows: Rows, folder: Path) -> list[str]:
     """Beside features, a column of file names that lead nowhere is only an id."""
-    return [
-        name
-        for name, column in rows.columns.items()
-        if _PATHS.fullmatch(column_key(name))
-        and any(
-            len(rows.columns) == 1 or _DRIVE.match(str(cell)) or os.path.isfile(folder / as_path(cell))
-            for cell in column[:20]
+
+    def leads_to_a_file(cell: object) -> bool:
+        return bool(_DRIVE.match(str(cell)) and _FILE_NAME.fullmatch(str(cell))) or os.path.isfile(
+            folder / as_path(cell)
         )
-    ]
+
+    keys = {name: column_key(name) for name in rows.columns}
+    named = [name for name, key in keys.items() if key in _PATHS]
+    if not named and set(keys.values()).isdisjoint(TEXT_COLUMNS):
+        named = [name for name, key in keys.items() if _PERHAPS_PATHS.search(key)]
+    return [name for name in named if len(keys) == 1 or any(map(leads_to_a_file, rows.columns[name][:20]))]
 
 
 def _paths_in(rows: Rows, column: str) -> list[Path]:

@@ -34,7 +34,7 @@ def with_plain_numbers(rows: Rows) -> Rows:
 
 
 def without_separators(rows: Rows) -> Rows:
-    """With decimal points, and nothing between thousands. The whole file is the evidence for what a mark means."""
+    """With decimal points, and nothing between thousands. Rows from all over the file show what a mark means."""
     if not rows.semicolons and not _has_separators(rows):
         return rows
     texts = {name: column for name, column in rows.columns.items() if column.dtype == object}

@@ -50,6 +50,6 @@ def _check_size(path: Path) -> None:
             columns = reduce(lambda number, letter: 26 * number + letter - ord("A") + 1, last_column.strip(), 0)
             if columns * rows > _MOST_CELLS:
                 raise NearkinError(
-                    f"{path} reaches to column {last_column.strip().decode()} and row {rows:,}, which is over "
+                    f"A sheet of {path} reaches to column {last_column.strip().decode()} and row {rows:,}: over "
                     f"{_MOST_CELLS:,} cells. Delete any stray cell out there, or save the table as CSV or Parquet."
                 )

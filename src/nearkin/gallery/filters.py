@@ -76,7 +76,7 @@ def _terms(value: Any) -> list[Term]:
     if isinstance(value, bool) or (isinstance(value, Integral) and abs(int(value)) >= 10**15):  # no number, but an id
         value = str(value).lower()
     if isinstance(value, str):
-        number = number_in(_CURRENCY.sub("", value))
+        number = number_in(_CURRENCY.sub("", unicodedata.normalize("NFKC", value)))
         return [
             ("text", value.lower() if value.lower() in ("true", "false") else unicodedata.normalize("NFC", value)),
             *([] if number is None else [("written number", float(number))]),

@@ -255,7 +255,8 @@ class Gallery:
         binding, roster = self._handle.roster()
         recall, (revision, doubles) = roster.recall, self._doubles
         if revision != (now := (binding.revision, roster.revision, roster.templates)):
-            self._doubles = _, doubles = now, likely_doubles(roster, binding.model.calibration)
+            doubles = likely_doubles(roster, binding.model.calibration)
+            self._doubles = now, doubles
         return {
             "identities": len(roster),
             "templates": roster.templates,

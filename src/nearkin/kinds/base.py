@@ -97,6 +97,10 @@ class Kind(ABC):
     def shape(self) -> tuple[int, ...]:
         """The shape of one item at the encoder's input. It is empty where items differ in length."""
 
+    @property
+    def varies_in_length(self) -> bool:
+        return not self.shape
+
     @abstractmethod
     def collect(self, items: Any) -> Any:
         """One item or many, as a collection that `take` can index."""

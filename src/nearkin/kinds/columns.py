@@ -42,7 +42,7 @@ def _number(text: str) -> float:
 
 def as_categories(cells: Array) -> list[str]:
     texts = [as_text(cell) for cell in cells.tolist()]
-    known = {text: _category(text.casefold()) for text in set(texts)}
+    known = {text: _category(unicodedata.normalize("NFKC", text).casefold().removesuffix(".")) for text in set(texts)}
     return [known[text] for text in texts]
 
 

@@ -61,11 +61,11 @@ def is_file(item: Any) -> bool:
 
 def _open(file: BinaryIO) -> Image.Image:
     """A camera's two formats go past `Image.open`, whose own limit would refuse the largest photos of a phone."""
-    start = file.read(12)
+    start = file.read(40)
     file.seek(0)
     if start.startswith(b"\xff\xd8\xff"):
         image: Image.Image = JpegImageFile(file)
-    elif start[4:8] == b"ftyp" and start[8:11] in (b"hei", b"hev", b"mif", b"msf"):
+    elif start[4:8] == b"ftyp" and start[8:11] in (b"hei", b"hev", b"mif", b"msf") and b"avif" not in start:
         from pillow_heif import HeifImageFile
 
         image = HeifImageFile(file)

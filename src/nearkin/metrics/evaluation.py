@@ -84,12 +84,15 @@ def evaluate(
     queries = as_vectors(vectors)
     names = as_labels(labels, len(queries))
     expect("most_queries", most_queries, Integral | None, "a whole number")
+    if most_queries is not None and most_queries < 1:
+        raise NearkinError(f"most_queries must be 1 or more; got {most_queries}.")
     if alone := gallery is None and gallery_labels is None:
         queries, codes = references, reference_codes = _sorted(queries, encode(names))
     else:
         references = as_vectors(gallery)
-        if hasattr(vectors, "columns") and [*getattr(gallery, "columns", vectors.columns)] != [*vectors.columns]:
-            raise NearkinError("The queries and the gallery differ in their columns, or in their order. Align them.")
+        ours, theirs = ([*getattr(each, "columns", ())] for each in (vectors, gallery))
+        if ours != theirs and set(ours) == set(theirs):
+            raise NearkinError("The queries and the gallery have their columns in another order. Align them.")
         if references.shape[1] != queries.shape[1]:
             raise NearkinError(
                 f"The queries have {queries.shape[1]} dimensions and the gallery {references.shape[1]}. "
@@ -102,7 +105,7 @@ def evaluate(
     items, identities, some = len(queries), len(np.unique(codes)), np.arange(len(queries))
     left_out = int((np.bincount(reference_codes, minlength=codes[-1] + 1)[codes] <= alone).sum())
     if most_queries is not None and items > most_queries:
-        some = np.sort(np.random.default_rng(0).choice(items, max(most_queries, 1), replace=False))
+        some = np.sort(np.random.default_rng(0).choice(items, most_queries, replace=False))
         queries, codes = queries[some], codes[some]
     strangers = ~np.isin(codes, reference_codes)
     open_set = open_set or bool(strangers.any())
@@ -119,6 +122,7 @@ def evaluate(
 
     right = np.where(ranks.own < ranks.rival, ranks.own, np.inf)[mated]
     within, between = (side.average(side.values) for side in (roc.genuine, roc.impostor))
+    of_queries = 0.5 / int(mated.sum()) ** 0.5 if len(queries) < items else 0.0
     return Evaluation(
         items=items,
         identities=identities,
@@ -133,9 +137,7 @@ def evaluate(
         within=within,
         between=between,
         ratio=between / within if within else None,
-        sampling_error=max(
-            roc.genuine.error, roc.impostor.error, 0.5 / int(mated.sum()) ** 0.5 * (len(queries) < items)
-        ),
+        sampling_error=max(roc.genuine.error, roc.impostor.error, of_queries),
         roc=roc,
         _first_hits=ranks.first_hit[mated],
         _open_set=(right, ranks.rival[strangers] if strangers.any() else ranks.rival) if open_set else None,

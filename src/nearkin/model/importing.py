@@ -42,7 +42,7 @@ def from_onnx(onnx: bytes, described: Description) -> Model:
 
         onnx = with_output(onnx, output, pooling)
         found = Encoder(onnx)(example)
-    if found.ndim != 2 and (pooling or not kind.shape):
+    if found.ndim != 2 and (pooling or kind.varies_in_length):
         raise NearkinError(
             f"The encoder gives {list(found.shape)}, which is not one vector for each item. "
             'In the spec, "output" names the output to take, and "pooling" (mean, cls, max or last) pools its tokens.'

@@ -26,7 +26,7 @@ _ONE, _MIDDLE = np.array(1, np.float32), np.array(128, np.uint8)
 def quantized(model: Model, probes: Any) -> Model:
     """The model in 8 bits, if that moves the vectors of these items little beside the distances between them."""
     assert model.encoder is not None
-    encoder = _in_8_bits(model.encoder, by_token=not model.kind.shape)
+    encoder = _in_8_bits(model.encoder, by_token=model.kind.varies_in_length)
     if encoder is None:
         return model
     fast, rows = replace(model, encoder=encoder), model.kind.prepare(probes).rows

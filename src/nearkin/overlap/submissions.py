@@ -32,11 +32,8 @@ _MOST_REPEATS = 100
 _DATA = {".csv", ".tsv", ".json", ".jsonl", ".xml", ".yaml", ".yml", ".toml", ".lock", ".log", ".ini", ".svg", ".map"}
 _BINARY = {".class", ".jar", ".o", ".obj", ".a", ".so", ".dll", ".exe", ".pdb", ".pyc", ".npy", ".npz", ".pkl", ".db"}
 _BOILERPLATE = re.compile(r"(licen[cs]e|copying|gradlew|mvnw)(\.(txt|md|bat|cmd))?|.*\.min\.(js|css)", re.IGNORECASE)
-_OF_A_STUDENT = re.compile(
-    r"(.+_\d+)_assignsubmission_"  # Moodle
-    r"|(.+)_attempt_\d{4}(?:-\d\d){5}"  # Blackboard
-    r"|([a-z-]+(?:_LATE)?_(?!20\d\d_)\d{3,})_\d{4,}_"  # Canvas
-)
+# Moodle's and Blackboard's. Canvas's name_123_456_file is too like a course's own scheme, whose students would merge.
+_OF_A_STUDENT = re.compile(r".+_\d+(?=_assignsubmission_)|.+(?=_attempt_\d{4}(-\d\d){5})")
 _UNREAD = {".doc", ".odt", ".rtf", ".pages", ".rar", ".7z", ".tar", ".gz", ".tgz"}
 
 
@@ -131,7 +128,7 @@ def _form(submission: str, first_file: str) -> str:
 def _owner(parts: tuple[str, ...], depth: int | None) -> tuple[str, ...]:
     """A learning platform's download may have several entries for one student."""
     found = depth is None and parts and _OF_A_STUDENT.match(parts[0])
-    return (found[found.lastindex or 0],) if found else parts[: depth or 1]
+    return (found[0],) if found else parts[: depth or 1]
 
 
 def _signature(sources: list[Source]) -> str:

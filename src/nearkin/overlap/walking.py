@@ -101,7 +101,7 @@ def _read(path: Path) -> bytes:
 
 
 def _unpack(archive: zipfile.ZipFile, member: zipfile.ZipInfo, room: list[int]) -> bytes:
-    room[0] -= member.file_size * (member.file_size <= LARGEST_FILE)
+    room[0] -= min(member.file_size, LARGEST_FILE)
     if room[0] < 0:
         raise ItemError(f"its zip unpacks to more than {_MOST_UNPACKED // 2**30} GB. Unpack it yourself.")
     try:

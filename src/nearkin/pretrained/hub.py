@@ -6,15 +6,18 @@ The hub is asked only for what the cache lacks.
 import hashlib
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import quote
 
 import huggingface_hub as hub
+from huggingface_hub.constants import HF_ASSETS_CACHE
 
 from nearkin.errors import NearkinError
+from nearkin.files import replacing
 
 
 @dataclass(frozen=True)
@@ -71,16 +74,14 @@ def checked_file(repository: str, name: str, sha256: str) -> bytes:
 
 
 def _small_files(repository: str, revision: str | None) -> Path:
-    """Another library may have left only some of them in the cache, so a note says that all are there."""
-    note = hub.cached_assets_path("nearkin", "snapshots") / quote(f"{repository}@{revision or 'main'}", safe="")
-    if (
-        note.is_file()
-        and (folder := Path(note.read_text("utf-8"))).is_relative_to(hub.constants.HF_HUB_CACHE)
-        and (folder / "config.json").is_file()
-    ):
-        return folder
-    folder = Path(hub.snapshot_download(repository, revision=revision, allow_patterns=["*.json", "README.md"]))
-    note.write_text(str(folder), "utf-8")
+    """Another library may have left only some of them in the cache, so a note names the commit that has all."""
+    fetch = partial(hub.snapshot_download, repository, allow_patterns=["*.json", "README.md"])
+    note = Path(HF_ASSETS_CACHE, "nearkin", "commits", quote(f"{repository}@{revision}", safe=""))
+    with suppress(OSError):
+        return Path(fetch(revision=note.read_text("ascii"), local_files_only=True))
+    folder = Path(fetch(revision=revision))
+    with suppress(NearkinError), replacing(note) as file:  # the cache may be read-only
+        file.write(folder.name.encode())
     return folder
 
 

@@ -47,7 +47,9 @@ def possible_split(dataset: Dataset, split: str) -> str:
             "%d identities are too few to give a default threshold for new ones, which takes %d.%s",
             dataset.identities,
             _ENOUGH_IDENTITIES,
-            " If new items will be of these same identities, train with --split sample." * (dataset.forged is None),
+            " If new items will be of these same identities, train with --split sample."
+            if dataset.forged is None
+            else "",
         )
     return split
 
@@ -104,6 +106,8 @@ def _fitted_kind(name: str | None, dataset: Dataset, detector: str | os.PathLike
         return Vector(as_vectors(dataset.items).shape[1])
     if name == "table":
         return Table.fitted(dataset.items, dataset.codes)
+    if name not in ("drawing", "face"):
+        raise NearkinError(f"The kind {name} cannot be learned from scratch. Name a model to start from with --base.")
     some = _some(Drawing().collect(dataset.items))
     return _face(some, detector) if name == "face" else Drawing.fitted(some)
 

@@ -103,7 +103,7 @@ def _train(
 
     model = best.model
     tested = Embedded(task.held.dataset, best.embed(task.held), digests(task.held.rows), skipped).parted()
-    if far_floor(*_evidence(tested.dataset, split)) < 1 and not (tested.forged and tested.forged.floor() >= 1):
+    if far_floor(*_evidence(tested.dataset, split)) < 1 and ((forged := tested.forged) is None or forged.floor() < 1):
         model = model.calibrated_on(tested, far, split)
     identities = None if task.is_judged else task.fit.dataset.identities
     summary = {"identities": identities, "items": len(task.fit.rows), "split": split, "seed": recipe.seed}

@@ -42,7 +42,7 @@ def embed_to_file(model: Model, parts: Iterable[Dataset], path: Path, ray: str |
     def pieces(workers: Workers | None) -> Iterator[_Piece]:
         nonlocal written
         for dataset in parts:
-            check_output(path, path.suffix, [dataset.origin] if dataset.origin and dataset.origin.is_file() else [])
+            check_output(path, [dataset.origin])
             dataset, start = replace(dataset, items=model.kind.collect(dataset.items)), 0
             for part in encode_in_bulk(model, dataset.items, None, enrolling=False, workers=workers):
                 span = range(start, start := start + len(part.kept) + len(part.skipped))

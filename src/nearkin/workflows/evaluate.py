@@ -32,7 +32,7 @@ def evaluate(
     model = load(model)
     datasets = [read(data)] if gallery is None else [read(data), read(gallery)]
     if report is not None:
-        check_output(Path(report), ".html", [each.origin for each in datasets], MARK)
+        check_output(Path(report), [each.origin for each in datasets], ".html", MARK)
     tested = model.embed_dataset(datasets[0].mixed()).parted()
     references = None if gallery is None else model.embed_dataset(datasets[1])
     if references and not model.kind.repeats_by_chance and (twice := np.isin(tested.digests, references.digests)).any():

@@ -54,7 +54,7 @@ def pairs(
     templates = [Path(each) for each in ([ignore] if isinstance(ignore, str | os.PathLike) else ignore or [])]
     for output, suffix, start in ((report, ".html", MARK), (csv, ".csv", HEADER.encode())):
         if output is not None:
-            check_output(Path(output), suffix, [folder, *templates], start)
+            check_output(Path(output), [folder, *templates], suffix, start)
     passed_over = {real(each) for each in (*templates, against, report, csv) if each is not None}
     if model is None and (against is None or not is_gallery(against)):
         model = "code"

@@ -37,20 +37,21 @@ class Index:
         if old and same and old.is_settled():
             return old
         state = State.read(folder)
-        if old and old.tail.vectors.shape[1] == dim and (state is None or state.has_rows_of(old._seen)):
-            if same:
-                return old
-            stored = old._stored.copy()
-            stored[old.rows_of(store.erased(old.revision.templates))] = False
-            new = cls._continued(store, old.cache, old.tail, stored, old.revision.last, old._seen)
-            # The store may have dropped its record of the erased; and a tail of mostly erased rows is worth dropping.
-            in_tail = np.count_nonzero(new._stored[len(new._stored) - len(new.tail) :])
-            if np.count_nonzero(new._stored) == revision.size and 2 * in_tail + 64 >= len(new.tail):
-                return new
+        goes_on = old and old.tail.vectors.shape[1] == dim and (state is None or state.has_rows_of(old._seen))
+        if old and goes_on and (new := old if same else old._caught_up(store)):
+            return new
         for cache in (Cache.open(folder), old and old.cache):
             if cache and cache.segment.vectors.shape[1] == dim and (mask := living(cache, store)) is not None:
                 return cls._continued(store, cache, Segment.of([], dim), mask, cache.state.last, state)
         return cls._continued(store, None, Segment.of([], dim), np.empty(0, bool), 0, state)
+
+    def _caught_up(self, store: SqliteStore) -> Self | None:
+        """None where the store has dropped its record of the erased, or the tail is mostly erased rows."""
+        stored = self._stored.copy()
+        stored[self.rows_of(store.erased(self.revision.templates))] = False
+        new = self._continued(store, self.cache, self.tail, stored, self.revision.last, self._seen)
+        in_tail = np.count_nonzero(new._stored[len(new._stored) - len(new.tail) :])
+        return new if np.count_nonzero(new._stored) == new.revision.size and 2 * in_tail + 64 >= len(new.tail) else None
 
     @classmethod
     def _continued(

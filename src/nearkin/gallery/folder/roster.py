@@ -83,7 +83,9 @@ class FolderRoster:
             return distances, numbers
         distances, rows = selection.distinct(probes, max(k, shortlist), each=selection.size / len(self))
         numbers = selection.numbers(selection.index.column("owners", rows))
-        for some in slices(len(probes) * (selection.size > len(self)), _PROBES_AT_ONCE):
+        if selection.size == len(self):  # one template each, so the nearest is the mean
+            return best(slice(None), distances, numbers)
+        for some in slices(len(probes), _PROBES_AT_ONCE):
             counts = selection.counts[numbers[some]]
             gaps = self._vectors(numbers[some].ravel()) - probes[some].repeat(counts.sum(axis=1), axis=0)
             distances[some] = identity_distances(np.vecdot(gaps, gaps)[None], counts.ravel()).reshape(counts.shape)

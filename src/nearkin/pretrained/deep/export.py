@@ -43,7 +43,7 @@ def as_model(
     try:
         with torch.no_grad():
             expected = module(torch.from_numpy(inputs)).flatten(1).numpy()
-        onnx = to_onnx(module, inputs[:2], [0, 1] if not kind.shape else [0] if batches else [])
+        onnx = to_onnx(module, inputs[:2], [0, 1] if kind.varies_in_length else [0] if batches else [])
     except Exception as error:  # a network can fail in any way
         raise NearkinError(
             f"The network must turn {inputs.dtype} (batch, {', '.join(map(str, inputs.shape[1:]))}) into one tensor "

@@ -30,7 +30,7 @@ def load_network(repository: Repository, *, for_signatures: bool = False) -> Pre
     try:
         with torch.random.fork_rng([]):
             network = _timm(repository, for_signatures) if "architecture" in config else _transformers(repository)
-        assert network.eval().dim
+        _ = network.eval().dim  # its first run, which shows whether it is an encoder
     except OSError as error:
         raise NoWeightsError(f"Cannot get the weights of {repository.name}: {error}") from error
     except (ValueError, KeyError, TypeError, AttributeError, RuntimeError) as error:

@@ -56,7 +56,9 @@ class Pretrained(nn.Module):
     def to_model(self, *, stages: bool) -> Model:
         """In ONNX, and in 8 bits where that is safe. With `stages` it gives all the `features`."""
         module = _Features(self) if stages else self
-        model = as_model(module, self.kind, self.kind.example_inputs(), self.license, batches=not self.kind.shape)
+        model = as_model(
+            module, self.kind, self.kind.example_inputs(), self.license, batches=self.kind.varies_in_length
+        )
         assert model.encoder is not None
         return quantized(replace(model, encoder=spare_unread_tokens(model.encoder)), self.probes())
 

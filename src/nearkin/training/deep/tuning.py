@@ -68,7 +68,7 @@ def fine_tune(
     """Train the network in place, from its `frozen` vectors on. Gives the card's details, and what it has seen."""
     checkpoint, rows = Checkpoint(place, task.seen), task.fit.rows
     (epochs, image_rate, text_rate), frame = _SCHEDULES[task.split], None
-    if task.kind.shape:
+    if not task.kind.varies_in_length:
         size, rate, frame = _IMAGES_A_BATCH, image_rate, _smaller_frame(network)
     else:
         size = int(np.clip(_TOKENS_A_BATCH / np.mean([len(row) for row in rows]), 16, 64))
