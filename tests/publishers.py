@@ -23,7 +23,7 @@ def text_encoder(folder, pooling="mean_tokens", dense=False):
     torch.manual_seed(0)
     vocabulary = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS, *"[]", "sep", "café"]
     vocabulary += [mark + letter for mark in ("", "##") for letter in string.ascii_lowercase]
-    BertTokenizer({word: number for number, word in enumerate(vocabulary)}).save_pretrained(folder)
+    BertTokenizer({word: number for number, word in enumerate(vocabulary)}, do_lower_case=True).save_pretrained(folder)
     config = BertConfig(vocab_size=len(vocabulary), max_position_embeddings=64, initializer_range=0.1, **SMALL)
     BertModel(config).save_pretrained(folder)
     steps = ["Transformer", "Pooling", *["Dense"] * dense]
