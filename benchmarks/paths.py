@@ -4,6 +4,7 @@ A command is timed as a whole process. A Python call is timed in a process of it
 and its gallery is open. Each cell has the time, and the peak memory of that process.
 """
 
+import compileall
 import csv
 import http.client
 import itertools
@@ -15,9 +16,12 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from time import perf_counter
 
 from common import AUTHORIZED, measured, parser, peak_megabytes, row, seconds, served
 from path_inputs import SIZES, UNITS, make
+
+import nearkin
 
 DRAWINGS, TABLE = "../drawing-model", "../table-model"
 
@@ -58,6 +62,8 @@ SINGLE = {
         f"nearkin.import_onnx('{DRAWINGS}/encoder.onnx', '../spec.json', 'new')",
         None,
     ),
+    "export": (None, "nearkin.export(torch.nn.Linear(64, 8), {'kind': 'vector', 'dim': 64}, 'new')", None),
+    "load": (f"info {DRAWINGS}", f"nearkin.load('{DRAWINGS}')", None),
     "compare": (f"compare {TABLE} probe.csv probe.csv", "table.compare(probe, probe)", "POST /v1/compare"),
     "enroll one": (
         "enroll scratch new{n} probe.csv",
@@ -83,11 +89,12 @@ SINGLE = {
     "info": ("info gallery", "gallery.info()", "GET /v1/info"),
     "help; health": ("--help", None, "GET /healthz"),
     "metrics": (None, None, "GET /metrics"),
+    "openapi": (None, None, "GET /openapi.json"),
     "page": (None, None, "GET /"),
 }
 # What any program must spend on the same input.
 FLOORS = {
-    "floor: decoding the drawings": "[Image.open(file).load() for file in Path('drawings').glob('*/*')]",
+    "floor: decoding the drawings": "[Image.open(file).load() is None for file in Path('drawings').glob('*/*')]",
     "floor: pandas reading the rows": "pandas.read_csv('rows.csv')",
 }
 _SETUP = {
@@ -98,6 +105,7 @@ _SETUP = {
     "gallery.": "gallery = nearkin.Gallery('gallery'); drawing_gallery = nearkin.Gallery('drawing-gallery')",
     "scratch": "scratch = nearkin.Gallery('scratch')",
     "train": "import nearkin.training.deep.network, nearkin.report.plots",
+    "torch": "import torch",
     "pandas": "import pandas",
     "Image": "from PIL import Image",
 }
@@ -118,8 +126,6 @@ def median_seconds(job):
 
 
 def call_here(call, repeated):
-    import nearkin
-
     names = {"nearkin": nearkin, "Path": Path, "probe": probe()}
     for word, statement in _SETUP.items():
         if word in call:
@@ -130,7 +136,7 @@ def call_here(call, repeated):
 
 def as_call(call, repeated):
     command = [sys.executable, __file__, "--call", call, *["--repeated"] * repeated]
-    return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+    return json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
 
 
 def as_command(command, repeated):
@@ -152,6 +158,12 @@ def as_route(route, _):
         return median_seconds(ask), peak_megabytes(process.pid)
 
 
+def until_listening(*_):
+    began = perf_counter()
+    with served("scratch") as (process, _port):
+        return perf_counter() - began, peak_megabytes(process.pid)
+
+
 def cell(measure, what, repeated, folder):
     os.chdir(folder)
     shutil.copytree("gallery", "scratch")
@@ -164,6 +176,7 @@ def cell(measure, what, repeated, folder):
 
 
 def main(root, options):
+    compileall.compile_dir(Path(nearkin.__file__).parent, quiet=1)  # as pip does, but not for an editable install
     folders = [make(root, size) for size in options.sizes]
     row(
         "inputs", "", *(", ".join(f"{n * SIZES[size]:,} {name}" for name, n in UNITS.items()) for size in options.sizes)
@@ -174,6 +187,11 @@ def main(root, options):
             if what and way in options.ways and (not options.jobs or name.startswith(tuple(options.jobs))):
                 times, texts = zip(*(cell(measure, what, name in SINGLE, folder) for folder in folders), strict=True)
                 row(name, way, *texts, *[f"{times[-1] / times[-2]:.1f} times"] if len(times) > 1 else ())
+    if not options.jobs:
+        row(
+            "serve, until it listens", "command", *(cell(until_listening, None, False, folder)[1] for folder in folders)
+        )
+        row("demo", "command", cell(as_command, "demo", False, folders[0])[1])
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import json
 import os
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -43,13 +44,13 @@ def remake_templates(old: list[Template], old_kind: Kind, model: Model, dataset:
         batch, befores = make_templates(model, Dataset.of(paths, [each.identity for each in old]), strict=True), old
     else:
         # Identities that are not enrolled stay out: they may have been forgotten on purpose.
-        by_identity = _in_common(old)
-        dataset = dataset.take(np.flatnonzero([label in by_identity for label in dataset.labels]))
+        enrolled, in_common = {template.identity for template in old}, cache(lambda: _in_common(old))
+        dataset = dataset.take(np.flatnonzero([label in enrolled for label in dataset.labels]))
         batch = make_templates(model, _in_their_regions(dataset, old), strict=True)
         by_name = {(template.identity, template.name): template for template in old if template.name}
         by_key = {template.key: template for template in old}
         befores = [
-            by_key.get(new.key) or by_name.get((new.identity, new.name or "")) or by_identity[new.identity]
+            by_key.get(new.key) or by_name.get((new.identity, new.name or "")) or in_common()[new.identity]
             for new in batch.templates
         ]
     templates = [

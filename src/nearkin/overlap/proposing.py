@@ -1,7 +1,8 @@
 """Which pairs are worth aligning."""
 
+from typing import Any
+
 import numpy as np
-from scipy.sparse import csr_array
 
 from nearkin.neighbors import Array, slices
 from nearkin.overlap.corpus import GRAM, Corpus
@@ -43,7 +44,9 @@ def distinct_pairs(pairs: Array) -> Array:
     return np.column_stack(np.divmod(np.unique(low << 32 | high), 2**32))
 
 
-def _vectors(corpus: Corpus) -> csr_array:
+def _vectors(corpus: Corpus) -> Any:
+    from scipy.sparse import csr_array
+
     # Two grams in a row: a line or two of code, or two words.
     following = np.where(corpus.prose, np.roll(corpus.grams, -1), np.roll(corpus.grams, -GRAM))
     hashes, weights, starts = corpus.sets(corpus.grams * np.uint32(0x9E3779B1) + following, corpus.weights)

@@ -101,6 +101,8 @@ def ranked(
 
 def groups_of(pairs: Array, count: int) -> list[Array]:
     """The members of each connected group of three or more, the largest first."""
+    if len(pairs) < 2:  # as in most classes, which then need not load SciPy
+        return []
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
