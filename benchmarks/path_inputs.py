@@ -1,4 +1,4 @@
-"""Seeded inputs for `paths.py`. No setting of nearkin was chosen on any of them."""
+"""Seeded inputs for `paths.py`. No setting of nearkin was tuned on any of them."""
 
 import ast
 import csv

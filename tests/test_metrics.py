@@ -134,6 +134,8 @@ def test_bad_input_names_its_cause(vectors, labels, message):
 def test_a_few_huge_classes_take_bounded_memory():
     # The full matrix would take 3.6 GB, and the genuine pairs alone 0.6 GB.
     program = "import numpy as np, nearkin\nnearkin.metrics.evaluate(np.random.rand(30_000, 8), np.arange(30_000) % 6)"
+    # All queries of 120,000 would take minutes. Each block of them takes the memory that these do.
+    program += "\nnearkin.metrics.evaluate(np.random.rand(120_000, 8), np.arange(120_000) % 6, most_queries=2_000)"
     assert peak_megabytes(program) < 400 + 100 * cores()
 
 

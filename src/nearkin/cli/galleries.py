@@ -63,14 +63,8 @@ def enroll(
 
     if (identity is not None) if data else not items:
         raise nearkin.NearkinError("Give an identity and its items, or else --from DATA.")
-    if (
-        identity is not None
-        and items
-        and not text
-        and identity not in items
-        and os.path.isfile(identity)
-        and Path(identity).suffix == Path(items[0]).suffix
-    ):
+    is_like_an_item = identity and items and identity not in items and Path(identity).suffix == Path(items[0]).suffix
+    if is_like_an_item and not text and os.path.isfile(str(identity)):
         raise nearkin.NearkinError(f"{identity} is a file, where the identity's name belongs. For many, use --from.")
     if sync and (replace or not data):
         raise nearkin.NearkinError("--sync makes the whole gallery match --from DATA, and goes without --replace.")

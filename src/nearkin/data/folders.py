@@ -67,33 +67,29 @@ def files_below(root: Path) -> list[Path]:
 
 def _walk(root: Path) -> list[tuple[tuple[str, ...], list[os.DirEntry[str]]]]:
     """Each folder that has files, with them, in order. Links go last, and only where nothing has led before."""
-    waiting: deque[tuple[str, tuple[str, ...]]] = deque([(os.fspath(root), ())])
-    found, seen = [], {_inode(each) for each in real(root).parents if os.access(each, os.F_OK)}
+    top = real(root)
+    waiting: deque[tuple[str, Path, tuple[str, ...]]] = deque([(os.fspath(root), top, ())])
+    found, seen = [], {*top.parents}
     with file_errors(f"read {root}"):
         while waiting:
-            folder, parts = waiting.popleft()
-            if (inode := _inode(folder)) in seen:
+            folder, place, parts = waiting.popleft()
+            if place in seen:
                 log.warning("Passed over %s, a link to a folder that is read already or holds this one.", folder)
                 continue
-            seen.add(inode)
+            seen.add(place)
             files = []
             for entry in sorted(os.scandir(folder), key=attrgetter("name")):
                 if is_clutter(entry.name):
                     continue
                 if entry.is_dir(follow_symlinks=False):
-                    waiting.appendleft((entry.path, (*parts, entry.name)))
+                    waiting.appendleft((entry.path, place / entry.name, (*parts, entry.name)))
                 elif entry.is_file(follow_symlinks=False) or os.path.isfile(entry) or not os.path.exists(entry):
                     files.append(entry)  # with broken links, which get listed; without pipes, which never end
                 elif entry.is_dir():
-                    waiting.append((entry.path, (*parts, entry.name)))
+                    waiting.append((entry.path, real(entry), (*parts, entry.name)))
             if files:
                 found.append((parts, files))
     return sorted(found, key=itemgetter(0))
-
-
-def _inode(folder: str | Path) -> tuple[int, int]:
-    status = os.stat(folder)
-    return status.st_dev, status.st_ino
 
 
 def is_clutter(name: str) -> bool:

@@ -40,10 +40,8 @@ def judged_columns(rows: Rows) -> list[str] | None:
 
 
 def _are_two_sides(first: str, second: str) -> bool:
-    return (first[:-1] == second[:-1] and first[-1] + second[-1] in ("ab", "12")) or (first, second) == (
-        "left",
-        "right",
-    )
+    ends = first[-1] + second[-1] if first[:-1] == second[:-1] else f"{first} {second}"
+    return ends in ("ab", "12", "left right")
 
 
 def from_judgements(rows: Rows, columns: list[str], folder: Path) -> Dataset:

@@ -159,9 +159,8 @@ def _path_columns(rows: Rows, folder: Path) -> list[str]:
     """Beside features, a column of file names that lead nowhere is only an id."""
 
     def leads_to_a_file(cell: object) -> bool:
-        return bool(_DRIVE.match(str(cell)) and _FILE_NAME.fullmatch(str(cell))) or os.path.isfile(
-            folder / as_path(cell)
-        )
+        is_elsewhere = _DRIVE.match(str(cell)) and _FILE_NAME.fullmatch(str(cell))
+        return bool(is_elsewhere) or os.path.isfile(folder / as_path(cell))
 
     keys = {name: column_key(name) for name in rows.columns}
     named = [name for name, key in keys.items() if key in _PATHS]
