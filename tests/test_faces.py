@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import cv2
 import numpy as np
+import onnx
 import pytest
 import torch
 from hypothesis import given
@@ -54,7 +55,12 @@ class Heads(torch.nn.Module):
 
 @pytest.fixture(scope="module")
 def detector():
-    return onnx_of(Heads(), torch.zeros(1, 3, 192, 192), Heads.NAMES, free=False)
+    model = onnx.load_from_string(onnx_of(Heads(), torch.zeros(1, 3, 192, 192), Heads.NAMES, free=False))
+    for node in model.graph.node:  # OpenCV 4 wants to be told a kernel's size
+        given = {each.name: each.ints for each in node.attribute}
+        if node.op_type == "Conv" and "kernel_shape" not in given:
+            node.attribute.append(onnx.helper.make_attribute("kernel_shape", given["strides"]))
+    return model.SerializeToString()
 
 
 @pytest.fixture(scope="module")

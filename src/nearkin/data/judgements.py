@@ -34,7 +34,9 @@ def judged_columns(rows: Rows) -> list[str] | None:
         columns = rows.find([*sides, *keys & _VERDICT_COLUMNS])
         items, verdicts = ([*map(as_text, rows.columns[name][:20])] for name in columns[::2])
         are_items = 2 * sum(bool(_ITEM.search(cell)) for cell in items) > len(items)
-        if are_items and all(cell.lower().removesuffix(".0") in _VERDICTS for cell in verdicts):
+        if are_items and (
+            sides == ["a", "b"] or all(cell.lower().removesuffix(".0") in _VERDICTS for cell in verdicts)
+        ):
             return columns
     return next((rows.find(names) for names in (("a", "b"), ("anchor", "positive")) if keys == {*names}), None)
 
