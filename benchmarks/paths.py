@@ -10,6 +10,7 @@ import http.client
 import itertools
 import json
 import os
+import re
 import shutil
 import statistics
 import subprocess
@@ -98,11 +99,9 @@ FLOORS = {
     "floor: pandas reading the rows": "pandas.read_csv('rows.csv')",
 }
 _SETUP = {
-    "drawings.": f"drawings = nearkin.load('{DRAWINGS}')",
-    "drawings,": f"drawings = nearkin.load('{DRAWINGS}')",
-    "drawings)": f"drawings = nearkin.load('{DRAWINGS}')",
+    r"drawings[.,)]": f"drawings = nearkin.load('{DRAWINGS}')",
     "table": f"table = nearkin.load('{TABLE}')",
-    "gallery.": "gallery = nearkin.Gallery('gallery'); drawing_gallery = nearkin.Gallery('drawing-gallery')",
+    r"gallery\.": "gallery = nearkin.Gallery('gallery'); drawing_gallery = nearkin.Gallery('drawing-gallery')",
     "scratch": "scratch = nearkin.Gallery('scratch')",
     "train": "import nearkin.training.deep.network, nearkin.report.plots",
     "torch": "import torch",
@@ -127,8 +126,8 @@ def median_seconds(job):
 
 def call_here(call, repeated):
     names = {"nearkin": nearkin, "Path": Path, "probe": probe()}
-    for word, statement in _SETUP.items():
-        if word in call:
+    for pattern, statement in _SETUP.items():
+        if re.search(pattern, call):
             exec(statement, names)
     job = eval(f"lambda n=0: {call}", names)
     print(json.dumps([median_seconds(job) if repeated else seconds(job), peak_megabytes()]))
@@ -153,7 +152,8 @@ def as_route(route, _):
         def ask(n):
             connection.request(method, path.format(n=n), body, AUTHORIZED | {"Content-Type": "application/json"})
             response = connection.getresponse()
-            assert (response.read(), response.status)[1] == 200
+            answer = response.read()
+            assert response.status == 200, answer
 
         return median_seconds(ask), peak_megabytes(process.pid)
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
+from numbers import Integral
 from typing import Any
 
 _PASSWORD = re.compile(r"(postgres[\w+]*:/+[^:/@\s]*:)\S*(?=@)|([?&]password=)[^&\s]*")
@@ -74,3 +75,8 @@ def expect(name: str, value: object, sort: Any, wanted: str) -> None:
 
 def expect_path(name: str, value: object) -> None:
     expect(name, value, str | os.PathLike, "a path")
+
+
+def expect_count(name: str, value: object, meaning: str) -> None:
+    if not isinstance(value, Integral) or value < 1:
+        raise NearkinError(f"{name} {meaning}, so it must be 1 or more; got {value!r}.")

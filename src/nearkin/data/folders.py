@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from nearkin.data.dataset import Dataset, identity_name
-from nearkin.errors import NearkinError, file_errors
+from nearkin.errors import NearkinError, expect_count, file_errors
 from nearkin.files import real
 
 log = logging.getLogger(__name__)
@@ -23,8 +23,8 @@ _FORGED_FOLDER = re.compile(r"(.*[\W_])?forg(s|ed|ery|eries)?", re.IGNORECASE)
 
 def read_folder(root: Path, depth: int | None = None) -> Dataset:
     """Each file's identity is its folder's relative path, or its own stem where there are no subfolders."""
-    if depth is not None and depth < 1:
-        raise NearkinError(f"depth counts parts of a path, so it must be 1 or more; got {depth}.")
+    if depth is not None:
+        expect_count("depth", depth, "counts parts of a path")
     if not root.is_dir():
         problem = "is not a folder" if root.exists() else "does not exist"
         raise NearkinError(f"{root} {problem}. Give a table, or a folder with one subfolder for each identity.")

@@ -12,7 +12,7 @@ import numpy as np
 from nearkin.data.dataset import Dataset, counted
 from nearkin.data.folders import LOOKS_FORGED, holds_forgeries
 from nearkin.data.numbers import with_plain_numbers
-from nearkin.data.table import TEXT_COLUMNS, Rows, as_text, column_key
+from nearkin.data.table import TEXT_COLUMNS, Rows, as_text, column_key, some_names
 from nearkin.errors import NearkinError
 from nearkin.neighbors import Array
 
@@ -105,7 +105,7 @@ def text_rows(rows: Rows) -> Rows:
     if text is None:
         raise NearkinError(
             f"Which column of {rows.origin or 'the table'} holds the texts? "
-            f"Name it with --item: {', '.join(map(repr, list(rows.columns)[:30]))}."
+            f"Name it with --item: {some_names(rows.columns)}."
         )
     return replace(rows, columns={text: rows.columns[text]}, text=text)
 
@@ -142,7 +142,7 @@ def _label_column(rows: Rows, folder: Path, *, required: bool) -> str | None:
     if len(found) != 1 and required:
         raise NearkinError(
             f"Which column of {rows.origin or 'the table'} holds the identities? "
-            f"Name it with --label: {', '.join(map(repr, (found or list(rows.columns))[:30]))}. "
+            f"Name it with --label: {some_names(found or rows.columns)}. "
             "A table of judgements has the columns a, b, same; or a, b alone; or anchor, positive, negative."
         )
     return found[0] if len(found) == 1 else None

@@ -95,7 +95,7 @@ class Rows:
                 raise NearkinError(f"The column {self.label!r} is a feature. Name the identities' column with --label.")
             raise NearkinError(
                 f"{self.origin or 'The table'} lacks the column {', '.join(map(repr, missing[:10]))}. "
-                f"It has {', '.join(map(repr, list(self.columns)[:30]))}."
+                f"It has {some_names(self.columns)}."
             )
         return [own[column_key(name)] for name in names]
 
@@ -110,6 +110,11 @@ class Rows:
 
     def describe(self, position: int) -> str:
         return f"{self.origin} row {self.numbers[position]}".lstrip()
+
+
+def some_names(columns: Iterable[str]) -> str:
+    """For a message."""
+    return ", ".join(map(repr, [*columns][:30]))
 
 
 def is_frame(value: Any) -> bool:

@@ -12,10 +12,10 @@ from nearkin.data import Dataset, Rows, Skipped, item_name
 from nearkin.data.folders import lies_among_forgeries
 from nearkin.data.records import records
 from nearkin.errors import NearkinError
+from nearkin.gallery.identifying import Match
 from nearkin.gallery.sources import content_of, source_of
 from nearkin.gallery.store import Template
 from nearkin.kinds.base import report_skipped
-from nearkin.metrics.scoring import identity_distance, spread
 from nearkin.model import Model
 from nearkin.model.bulk import Workers, encode_in_bulk, unpack
 
@@ -94,7 +94,8 @@ def tell_if_unlike(model: Model, new: list[Template], stored: list[Template]) ->
     """Two people of one name would let each other in, and raise each other's distances."""
     if stored and (model.calibration.far if model.calibration else model.threshold):
         own, probes = (unpack([each.vector for each in some], model.dim) for some in (stored, new))
-        if not any(model.decide(identity_distance(probe, own), None, None, len(own), spread(own)) for probe in probes):
+        matches = (Match.of(probe, stored[0].identity, own) for probe in probes)
+        if not any(model.decide(each.distance, None, None, each.templates, each.spread) for each in matches):
             log.warning(
                 "This identity was enrolled already, and `verify` would have rejected the new items. "
                 "If they are another person's, enrol the first again with --replace, and this one under another name."

@@ -7,14 +7,13 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import groupby
-from numbers import Integral
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from nearkin.data import Dataset, identity_name, read
-from nearkin.errors import NearkinError, NotEnrolledError, expect_path
+from nearkin.errors import NearkinError, NotEnrolledError, expect_count, expect_path
 from nearkin.gallery.binding import bind, drop_strangers, keep_strangers, tags_of
 from nearkin.gallery.enrolling import Batch, Metadata, Mode, changes, make_templates, tell_if_unlike
 from nearkin.gallery.expiry import Expires, as_iso, moment
@@ -157,8 +156,7 @@ class Gallery:
         `where` gives keys of the metadata a value, a list of values, or a range {"min": …, "max": …}.
         `distinct` keeps only the nearest template of each identity. `exact` compares with every template.
         """
-        if not isinstance(k, Integral) or k < 1:
-            raise NearkinError(f"k is the number of results, so it must be 1 or more; got {k!r}.")
+        expect_count("k", k, "is the number of results")
         items = [*items] if isinstance(items, Iterator) else items  # a change of the model makes it embed them again
         query = Query(lambda model: model.embed(items, region=region), int(k), conditions(where), distinct, exact)
         found = self._handle.search(query)
@@ -325,6 +323,6 @@ class Gallery:
 
 
 def _page_size(limit: int | None) -> int | None:
-    if limit is not None and not (isinstance(limit, Integral) and limit >= 1):
-        raise NearkinError(f"limit is the number of identities on a page, so it must be 1 or more; got {limit!r}.")
+    if limit is not None:
+        expect_count("limit", limit, "is the number of identities on a page")
     return limit and min(int(limit), 2**62)

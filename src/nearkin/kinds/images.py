@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image
 
 from nearkin.data import Region, Rows
+from nearkin.data.table import some_names
 from nearkin.errors import ItemError, NearkinError
 from nearkin.kinds.base import Kind
 from nearkin.kinds.decoding import is_file, open_image
@@ -63,8 +64,7 @@ class ImageKind(Kind):
         if isinstance(items, Rows):
             raise NearkinError(
                 f"This model takes images, and {items.origin or 'the table'} has no column that leads to files. "
-                "Paths are relative to the table. Name their column with --item: "
-                f"{', '.join(map(repr, [*items.columns][:30]))}."
+                f"Paths are relative to the table. Name their column with --item: {some_names(items.columns)}."
             )
         several = isinstance(items, Iterable) and not is_file(items) and not hasattr(items, "read")
         return [*map(_as_item, items if several else [items])]

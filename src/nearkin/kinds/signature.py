@@ -17,7 +17,7 @@ from nearkin.neighbors import Array
 _LONGEST_SIDE = 1000
 _MARGIN, _FILL = 8, 0.7
 _PEN = 200  # the pen's usual depth, of 255, so that heavier strokes stay apart from it
-_RESCANS = 3
+_RESCANS, _BLACK_AND_WHITE = 4, 3  # how many, and which of them
 
 
 @dataclass
@@ -55,7 +55,7 @@ class Signature(ImageKind):
 
     def variations(self) -> list[Kind]:
         """Forgeries often come from another scanner, which a model would otherwise learn to tell instead."""
-        return [_Rescanned(self.size, seed) for seed in range(_RESCANS + 1)]
+        return [_Rescanned(self.size, seed) for seed in range(_RESCANS)]
 
 
 def _ink(grey: Image.Image) -> Array:
@@ -88,7 +88,7 @@ class _Rescanned(Signature):
             ruled = (np.arange(len(tones)) + rng.integers(100)) % (grey.width // rng.integers(6, 13) + 8)
             tones[ruled < rng.integers(1, 3)] *= rng.uniform(0.5, 0.9)
         tones += rng.normal(0, rng.uniform(0, 3), tones.shape)
-        if self.seed == _RESCANS:  # cheques are often scanned in black and white
+        if self.seed == _BLACK_AND_WHITE:  # cheques are often scanned in black and white
             paper, pen = np.quantile(tones, [0.5, 0.005])
             return super().render(Image.fromarray(tones > paper - rng.uniform(0.15, 0.5) * (paper - pen)))
         scan = Image.fromarray(tones.clip(0, 255).astype(np.uint8))

@@ -4,7 +4,6 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
-from multiprocessing import current_process
 from typing import Any
 
 from nearkin.data import item_name
@@ -26,7 +25,11 @@ def in_processes(function: Callable[[Any], Any], arguments: Iterable[Any]) -> It
 
 def are_worth_processes(items: Any, count: int) -> bool:
     """Decoding small files is bound by the interpreter's lock. A daemon may have no children."""
-    return count >= _PROCESSES_FROM_FILES and cores() > 1 and bool(item_name(items[0])) and not current_process().daemon
+    if count < _PROCESSES_FROM_FILES or cores() == 1 or not item_name(items[0]):
+        return False
+    from multiprocessing import current_process
+
+    return not current_process().daemon
 
 
 @contextmanager

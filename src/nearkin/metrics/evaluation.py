@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nearkin.errors import NearkinError, expect
+from nearkin.errors import NearkinError, expect, expect_count
 from nearkin.metrics.inputs import as_labels, as_vectors, check_rate, encode
 from nearkin.metrics.roc import Distances, Roc
 from nearkin.metrics.scan import Scan
@@ -83,9 +83,8 @@ def evaluate(
     """
     queries = as_vectors(vectors)
     names = as_labels(labels, len(queries))
-    expect("most_queries", most_queries, Integral | None, "a whole number")
-    if most_queries is not None and most_queries < 1:
-        raise NearkinError(f"most_queries must be 1 or more; got {most_queries}.")
+    if most_queries is not None:
+        expect_count("most_queries", most_queries, "is the size of a sample")
     if alone := gallery is None and gallery_labels is None:
         queries, codes = references, reference_codes = _sorted(queries, encode(names))
     else:

@@ -5,7 +5,7 @@ The minimum would let in more impostors with each template, and a centroid more 
 
 import numpy as np
 
-from nearkin.neighbors import Array, root
+from nearkin.neighbors import Array, Points, root
 
 
 def identity_distances(squared: Array, counts: Array) -> Array:
@@ -30,7 +30,4 @@ def spread(templates: Array) -> float:
     if len(templates) < 2:
         return 0.0
     some = templates[:: -(-len(templates) // 256)].astype(np.float64)
-    some -= some[0].copy()  # the squares cancel less near the origin
-    products = some @ some.T
-    norms = products.diagonal()
-    return float(root(norms + norms[:, None] - 2 * products).sum() / (len(some) * (len(some) - 1)))
+    return float(root(Points(some).squared_distances(some)).sum() / (len(some) * (len(some) - 1)))

@@ -39,10 +39,8 @@ def on_ray(address: str | None, model: Model) -> Iterator[Workers | None]:
             except (ConnectionError, ValueError) as error:
                 raise NearkinError(f"Cannot reach Ray at {address}: {error}") from error
     try:
-        with (
-            quiet("ray.data"),
-            redirect_stdout(sys.stderr),
-        ):  # Ray prints its warnings, and standard output is for results
+        # Ray prints its warnings, and standard output is for results.
+        with quiet("ray.data"), redirect_stdout(sys.stderr):
             yield partial(_spread, ray.put(model.to_files()))
     except ray.exceptions.RayError as error:
         cause = str(error).strip().splitlines()[-1]

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nearkin.data import Skipped, counted
-from nearkin.errors import ItemError, NearkinError
+from nearkin.errors import ItemError, NearkinError, expect_count
 from nearkin.files import CONTROLS
 from nearkin.kinds.documents import Document, language_of, read_document
 from nearkin.kinds.lexing import lex
@@ -58,8 +58,8 @@ class Submission:
 
 
 def check_folder(folder: Path, depth: int | None) -> None:
-    if depth is not None and depth < 1:
-        raise NearkinError(f"depth counts parts of a path, so it must be 1 or more; got {depth}.")
+    if depth is not None:
+        expect_count("depth", depth, "counts parts of a path")
     if not folder.is_dir() and not (folder.is_file() and folder.suffix.lower() == ".zip"):
         problem = "is no folder or zip" if folder.exists() else "does not exist"
         raise NearkinError(f"{folder} {problem}. Give one that holds all the submissions.")

@@ -3,12 +3,11 @@
 import os
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
-from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 from nearkin.data import counted
-from nearkin.errors import NearkinError, expect, expect_path
+from nearkin.errors import NearkinError, expect_count, expect_path
 from nearkin.files import check_output, real
 from nearkin.gallery import Gallery, is_gallery
 from nearkin.gallery.places import Place
@@ -42,9 +41,8 @@ def pairs(
     With a model of another kind than code, each file is one item, and near-duplicates come first.
     """
     expect_path("folder", folder)
-    expect("top", top, Integral | None, "a whole number")
-    if top is not None and top < 1:
-        raise NearkinError(f"top is the number of pairs to give, so it must be 1 or more; got {top}.")
+    if top is not None:
+        expect_count("top", top, "is the number of pairs to give")
     if keep and against is None:
         raise NearkinError("--keep adds the submissions to a gallery. Name it with --against.")
     if against is not None and not keep and not is_gallery(against):
