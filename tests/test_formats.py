@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import asdict
 from pathlib import Path
 
 import psycopg
@@ -11,6 +12,8 @@ from PIL import Image
 import nearkin
 
 STORED = Path(__file__).parent / "formats"
+SAMPLES = sorted(path.parent for path in STORED.glob("*/*/expected.json"))
+"""A model and a gallery of each kind from each release, as `formats/write_samples.py` wrote them."""
 
 
 @pytest.fixture
@@ -24,11 +27,15 @@ def stored_gallery(request, tmp_path):
     """All hold the same templates."""
     if not request.param.endswith(".sql"):
         return shutil.copytree(STORED / request.param, tmp_path / "stored")
-    url = request.getfixturevalue("database").url
-    with psycopg.connect(url) as connection:
+    return restored(request.getfixturevalue("database"), STORED / request.param, "stored")
+
+
+def restored(database, dump, name):
+    with psycopg.connect(database.url) as connection:
         connection.execute("CREATE EXTENSION IF NOT EXISTS vector SCHEMA public")
-        connection.execute((STORED / request.param).read_text("utf-8"))
-    return f"{url}?gallery=stored"
+        connection.execute(f"DROP SCHEMA IF EXISTS nearkin_{name} CASCADE")
+        connection.execute(dump.read_text("utf-8"))
+    return f"{database.url}?gallery={name}"
 
 
 def expected(folder):
@@ -56,3 +63,37 @@ def test_a_text_model_keeps_its_tokenizer_and_its_head(folder):
     stored, model = expected(folder)["text"], nearkin.load(folder / "text-model")
     assert model.embed(stored["text"])[0] @ stored["vector"] > 0.99  # 8 bits round differently on other processors
     assert model.calibration.threshold() == stored["threshold"]
+
+
+def check_answers(gallery, sample):
+    stored = expected(sample)
+    tolerance = 0.1 if sample.name == "text" else 2e-3  # 8 bits round differently on other processors
+    assert [asdict(entry) for entry in gallery.list()] == stored["entries"]
+    assert gallery.info()["strangers"] == stored["strangers"]
+    assert gallery.list(" padded ")[0].identity == " padded "
+    for answer in stored["answers"]:
+        probe = answer["probe"]
+        probe = [sample / probe["file"] if isinstance(probe, dict) and "file" in probe else probe]
+        for model in (gallery.model, nearkin.load(sample / "model")):
+            assert model.embed(probe)[0] == pytest.approx(answer["vector"], abs=tolerance)
+        for result, fields in ((gallery.verify("id200", probe), "verify"), (gallery.identify(probe), "identify")):
+            assert result.distance == pytest.approx(answer[fields].pop("distance"), abs=tolerance)
+            assert {name: getattr(result, name) for name in answer[fields]} == pytest.approx(answer[fields], abs=1e-4)
+
+
+@pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: f"{sample.parent.name}-{sample.name}")
+def test_a_gallery_of_each_kind_keeps_its_preparation_and_its_decisions(sample, tmp_path):
+    with nearkin.Gallery(shutil.copytree(sample / "gallery", tmp_path / "gallery"), sample / "model") as gallery:
+        check_answers(gallery, sample)
+
+
+def test_a_gallery_in_postgresql_keeps_its_decisions(database):
+    sample = STORED / "0bcb08e/vector"
+    with nearkin.Gallery(restored(database, sample / "postgres.sql", "released"), sample / "model") as gallery:
+        check_answers(gallery, sample)
+
+
+@pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: f"{sample.parent.name}-{sample.name}")
+def test_a_model_that_is_saved_again_is_the_same_model(sample, tmp_path):
+    nearkin.load(sample / "model").save(tmp_path / "model")
+    assert nearkin.load(tmp_path / "model").fingerprint == nearkin.load(sample / "model").fingerprint
