@@ -16,6 +16,7 @@ from nearkin.data.labelled_tables import from_rows, without_labels
 from nearkin.data.table import Rows, is_frame
 from nearkin.data.table_files import read_row_parts, read_rows
 from nearkin.errors import NearkinError
+from nearkin.warning import warn
 
 __all__ = [
     "Dataset",
@@ -88,7 +89,7 @@ def read_in_parts(
     if not path.is_file():
         dataset = read(path, depth=depth, region=region)
         if dataset.forgeries:
-            log.warning("Left out the forgeries. A table of paths can list them.")
+            warn("Left out the forgeries. A table of paths can list them.")
         yield dataset
         return
     for rows in read_row_parts(path, _ROWS_AT_ONCE):

@@ -64,6 +64,8 @@ class Dataset:
     """The table that it came from, as written and without its labels, where `read` was asked to keep it."""
     origin: Path | None = None
     """The folder or file that it was read from."""
+    left_out: tuple[Skipped, ...] = ()
+    """Files or rows of that origin that belong to no identity."""
 
     @classmethod
     def of(cls, items: Any, labels: Any) -> Self:

@@ -1,6 +1,5 @@
 """A folder of files as labelled items."""
 
-import logging
 import os
 import re
 from collections import deque
@@ -12,8 +11,7 @@ import numpy as np
 from nearkin.data.dataset import Dataset, identity_name
 from nearkin.errors import NearkinError, expect_count, file_errors
 from nearkin.files import real
-
-log = logging.getLogger(__name__)
+from nearkin.warning import warn
 
 _CLUTTER = {"thumbs.db", "desktop.ini", "__macosx", "@eadir"}
 LOOKS_FORGED = re.compile(r"forged|forger(y|ies)|(?<![a-z])forgs?(?![^\W\d_])", re.IGNORECASE)
@@ -40,7 +38,7 @@ def read_folder(root: Path, depth: int | None = None) -> Dataset:
     forgeries: list[tuple[Path, str]] = []
     for parts, files in folders:
         if nested and not parts:
-            log.warning("Left out %d files beside the identity folders, such as %s.", len(files), files[0].path)
+            warn("Left out %d files beside the identity folders, such as %s.", len(files), files[0].path)
         elif holds_forgeries(root, parts, [file.name for file in files]):
             writer = parts[: [part.lower() for part in parts].index("forged", 1)]
             forgeries += [(Path(file.path), identity_name("/".join(writer[:depth]))) for file in files]
@@ -55,7 +53,7 @@ def read_folder(root: Path, depth: int | None = None) -> Dataset:
     if not items:
         raise NearkinError(f"{root} holds no items. Put each identity's files into a subfolder of it.")
     if alone := {writer for _, writer in forgeries}.difference(labels):
-        log.warning("Left out the forgeries of %s, who has no genuine item beside the folder `forged`.", min(alone))
+        warn("Left out the forgeries of %s, who has no genuine item beside the folder `forged`.", min(alone))
     groups = [label.rpartition("/")[0] for label in labels]
     genuine = Dataset(items, np.array(labels, object), np.array(groups, object))
     return genuine.with_forgeries(Dataset.of(*zip(*forgeries, strict=True)) if forgeries else None)
@@ -74,7 +72,7 @@ def _walk(root: Path) -> list[tuple[tuple[str, ...], list[os.DirEntry[str]]]]:
         while waiting:
             folder, place, parts = waiting.popleft()
             if place in seen:
-                log.warning("Passed over %s, a link to a folder that is read already or holds this one.", folder)
+                warn("Passed over %s, a link to a folder that is read already or holds this one.", folder)
                 continue
             seen.add(place)
             files = []

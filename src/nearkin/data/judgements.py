@@ -1,6 +1,5 @@
 """Pairs and triplets that somebody judged. Likeness is not transitive, so they never merge into identities."""
 
-import logging
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -14,8 +13,7 @@ from nearkin.data.table import Rows, as_text, column_key
 from nearkin.errors import NearkinError
 from nearkin.metrics.judged import Judgements
 from nearkin.neighbors import Array
-
-log = logging.getLogger(__name__)
+from nearkin.warning import warn
 
 _ITEM = re.compile(r"[^\W\d] +[^\W\d]|\.[a-zA-Z]{3,4}$")  # a phrase, or the name of a file
 _ID = re.compile(r"\S*\d\S*")
@@ -70,7 +68,7 @@ def from_judgements(rows: Rows, columns: list[str], folder: Path) -> Dataset:
     if (itself := (table[:, 1:] == table[:, :1]).any(axis=1)).all():
         raise NearkinError("Every row compares an item with itself. Give pairs of two items.")
     if itself.any():
-        log.warning("Left out %s of an item with itself.", counted(itself.sum(), "judgement"))
+        warn("Left out %s of an item with itself.", counted(itself.sum(), "judgement"))
     return Dataset.judged(list(numbers), Judgements(table[~itself]))
 
 

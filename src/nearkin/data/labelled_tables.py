@@ -15,6 +15,7 @@ from nearkin.data.numbers import with_plain_numbers
 from nearkin.data.table import TEXT_COLUMNS, Rows, as_text, column_key, some_names
 from nearkin.errors import NearkinError
 from nearkin.neighbors import Array
+from nearkin.warning import warn
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +56,7 @@ def from_rows(rows: Rows, folder: Path, label: str | None, item: str | None, *, 
     if (gaps := labels == "").all():
         raise NearkinError(f"The column {label!r} is empty. Fill in the identities, or name another with --label.")
     if gaps.any():
-        log.warning(
+        warn(
             "Left out %s without a label, such as %s.",
             counted(gaps.sum(), "row"),
             rows.describe(int(gaps.argmax())),

@@ -3,7 +3,6 @@
 import csv
 import io
 import json
-import logging
 import re
 import sys
 import zlib
@@ -22,8 +21,8 @@ from nearkin.data.workbooks import read_sheet
 from nearkin.errors import NearkinError, file_errors
 from nearkin.files import open_text
 from nearkin.neighbors import Array
+from nearkin.warning import warn
 
-log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".parquet", ".jsonl")
@@ -156,7 +155,7 @@ def _without_total(lines: Iterable[tuple[int, Any]], path: Path) -> Iterator[tup
     for line, following in pairwise(chain(lines, [None])):
         assert line is not None
         if following is None and _TOTAL.fullmatch(next(filter(None, map(as_text, line[1])), "")):
-            log.warning("Left out row %d of %s, which is a total.", line[0], path)
+            warn("Left out row %d of %s, which is a total.", line[0], path)
         else:
             yield line
 

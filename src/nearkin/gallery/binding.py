@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -72,6 +72,10 @@ def tags_of(identities: Iterable[str]) -> Array:
 
 def check_same(store: Store, own: Model, given: Model) -> None:
     """Refuse a model that the gallery would otherwise silently ignore."""
+    # A preset, or a spec that is imported again, gets today's defaults. It still names the gallery's model.
+    kept = {name: value for name, value in own.kind.format_1_defaults.items() if getattr(own.kind, name) == value}
+    if kept and given.fingerprint != own.fingerprint and given.kind.name == own.kind.name:
+        given = replace(given, kind=replace(given.kind, **kept))
     if given.fingerprint != own.fingerprint:
         raise NearkinError(
             f"The gallery {store.place} was made with another model, and vectors of two models cannot be compared. "

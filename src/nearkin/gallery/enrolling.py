@@ -1,7 +1,6 @@
 """From items to templates, and from those to the changes that a store needs."""
 
 import json
-import logging
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
@@ -18,8 +17,7 @@ from nearkin.gallery.store import Template
 from nearkin.kinds.base import report_skipped
 from nearkin.model import Model
 from nearkin.model.bulk import Workers, encode_in_bulk, unpack
-
-log = logging.getLogger(__name__)
+from nearkin.warning import warn
 
 Metadata = Mapping[str, Any] | Sequence[Mapping[str, Any] | None] | None
 Mode = Literal["add", "replace", "sync"]
@@ -96,7 +94,7 @@ def tell_if_unlike(model: Model, new: list[Template], stored: list[Template]) ->
         own, probes = (unpack([each.vector for each in some], model.dim) for some in (stored, new))
         matches = (Match.of(probe, stored[0].identity, own) for probe in probes)
         if not any(model.decide(each.distance, None, None, each.templates, each.spread) for each in matches):
-            log.warning(
+            warn(
                 "This identity was enrolled already, and `verify` would have rejected the new items. "
                 "If they are another person's, enrol the first again with --replace, and this one under another name."
             )

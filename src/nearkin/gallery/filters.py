@@ -1,7 +1,6 @@
 """Which templates' metadata meets a `where`."""
 
 import json
-import logging
 import math
 import re
 import unicodedata
@@ -11,8 +10,7 @@ from typing import Any, NamedTuple
 
 from nearkin.data.records import number_in
 from nearkin.errors import NearkinError
-
-log = logging.getLogger(__name__)
+from nearkin.warning import warn
 
 Term = tuple[str, Any]
 """A "text", a "number" or a "written number", and its value."""
@@ -54,7 +52,7 @@ def tell_unknown_keys(where: Mapping[str, Any], some_metadata: list[str]) -> Non
     """After a search that found nothing."""
     keys = {key: None for metadata in some_metadata for key in json.loads(metadata)}
     if some_metadata and (unknown := [key for key in where if key not in keys]):
-        log.warning("The first templates have no key %r. Theirs are: %s.", unknown[0], ", ".join(keys) or "none")
+        warn("The first templates have no key %r. Theirs are: %s.", unknown[0], ", ".join(keys) or "none")
 
 
 def terms(stored: Any) -> list[Term]:

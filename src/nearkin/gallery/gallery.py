@@ -2,7 +2,6 @@
 
 import builtins
 import json
-import logging
 import os
 from collections.abc import Iterator
 from contextlib import suppress
@@ -32,8 +31,7 @@ from nearkin.model.cluster import on_ray
 from nearkin.model.decision import check_still_decides, required
 from nearkin.neighbors import Array
 from nearkin.pretrained import load
-
-log = logging.getLogger(__name__)
+from nearkin.warning import warn
 
 
 class Gallery:
@@ -226,7 +224,7 @@ class Gallery:
             enrolled = {template.identity for template in self._store.listing({*labels})}
             strangers = np.flatnonzero([label not in enrolled for label in labels])
             if len(strangers) >= FEWEST_STRANGERS and embedded.dataset.judgements is None:
-                log.warning("The gallery keeps one unnamed vector of each of %s strangers.", f"{len(strangers):,}")
+                warn("The gallery keeps one unnamed vector of each of %s strangers.", f"{len(strangers):,}")
                 keep_strangers(self._store, embedded.vectors[firsts[strangers]], tags_of(labels[strangers]))
             bind(self._store, model)
         return required(model.calibration)

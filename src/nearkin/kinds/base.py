@@ -1,6 +1,5 @@
 """What every kind provides."""
 
-import logging
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -14,8 +13,7 @@ from nearkin.encoder import Encoder
 from nearkin.errors import ItemError, NearkinError
 from nearkin.kinds.spreading import are_worth_processes, in_a_thread, in_processes
 from nearkin.neighbors import Array, slices
-
-log = logging.getLogger(__name__)
+from nearkin.warning import warn
 
 _VALUES_A_RUN = 150_000
 
@@ -58,9 +56,9 @@ def report_skipped(used: int, skipped: list[Skipped]) -> None:
 
 def tell_skipped(skipped: list[Skipped]) -> None:
     for each in skipped[:20]:
-        log.warning("Skipped %s: %s", each.name, each.reason)
+        warn("Skipped %s: %s", each.name, each.reason)
     if len(skipped) > 20:
-        log.warning("Skipped %s more.", f"{len(skipped) - 20:,}")
+        warn("Skipped %s more.", f"{len(skipped) - 20:,}")
 
 
 @dataclass
@@ -91,6 +89,8 @@ class Kind(ABC):
 
     baseline: ClassVar[str] = "Plain distance"
     """What a report calls `plain`."""
+    format_1_defaults: ClassVar[dict[str, Any]] = {}
+    """Fields that a card of model format 1 lacks, each with the value that keeps that model's preparation."""
 
     @property
     @abstractmethod

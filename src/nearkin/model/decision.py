@@ -1,12 +1,10 @@
 """The answer to "is this the same?"."""
 
-import logging
 from dataclasses import dataclass, replace
 
 from nearkin.errors import NearkinError
 from nearkin.metrics.calibration import Calibration
-
-log = logging.getLogger(__name__)
+from nearkin.warning import warn
 
 
 @dataclass(frozen=True)
@@ -39,13 +37,13 @@ def required(calibration: Calibration | None) -> Calibration:
 def succeed(old: Calibration | None, new: Calibration, *, keep_far: bool) -> Calibration:
     """`new`; to `keep_far`, with the stricter default rate of `old` as far as it can state that."""
     if old and old.threat == "skilled" != new.threat:
-        log.warning("This data has no forgeries, so far no longer covers skilled forgers, only other identities.")
+        warn("This data has no forgeries, so far no longer covers skilled forgers, only other identities.")
     if keep_far and old and old.far and new.far and old.far < new.far:
         new = replace(new, far=max(old.far, new.floor))
         if new.floor > old.far:
-            log.warning("The default far rises from %.3g to %.3g: this data can state no less.", old.far, new.floor)
+            warn("The default far rises from %.3g to %.3g: this data can state no less.", old.far, new.floor)
     if new.far and (frr := new.operating_point().frr or 0) > 0.5:
-        log.warning(
+        warn(
             "At far %.3g, %.0f%% of genuine probes are rejected. Allow a higher --far, enrol several items each, "
             "or bring more identities.",
             new.far,

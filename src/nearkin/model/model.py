@@ -3,7 +3,6 @@
 import hashlib
 import io
 import json
-import logging
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -27,10 +26,9 @@ from nearkin.model.embedded import Embedded
 from nearkin.model.head import Head
 from nearkin.model.seen import digests, marks, name_digests
 from nearkin.neighbors import Array, unit
+from nearkin.warning import warn
 
-log = logging.getLogger(__name__)
-
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -175,7 +173,7 @@ class Model:
         if seen.all():
             raise NearkinError("The model was trained on this data. Calibrate on data that it never saw.")
         if seen.any():
-            log.warning(
+            warn(
                 "Left out %s items of the training data, such as %s.",
                 f"{seen.sum():,}",
                 dataset.describe(int(seen.argmax())),
@@ -193,7 +191,9 @@ class Model:
     @cached_property
     def fingerprint(self) -> str:
         """Covers all that changes a vector, and nothing else."""
-        digest = hashlib.sha256(json.dumps([self.kind.spec(), self.dim, self.unit_length], sort_keys=True).encode())
+        # Without the fields that say only what format 1 implied, so that a stored model keeps its fingerprint.
+        spec = dict(each for each in self.kind.spec().items() if each not in self.kind.format_1_defaults.items())
+        digest = hashlib.sha256(json.dumps([spec, self.dim, self.unit_length], sort_keys=True).encode())
         digest.update(self.encoder or b"")
         if self.projection is not None:
             digest.update(self.projection.astype("<f4").tobytes())
@@ -223,9 +223,10 @@ class Model:
             card = json.loads(files[folder.CARD])
             if card["format"] > FORMAT:
                 raise NearkinError(f"{origin} has model format {card['format']}, from a newer nearkin. Upgrade.")
-            own = {name: files.get(file) for name, file in kinds.kind_class(card["kind"]).files.items()}
+            kind = kinds.kind_class(card["kind"])
+            own = {name: files.get(file) for name, file in kind.files.items()}
             model = cls(
-                kind=kinds.from_spec({"kind": card["kind"], **card["preparation"], **own}),
+                kind=kinds.from_spec({"kind": kind.name, **kind.format_1_defaults, **card["preparation"], **own}),
                 threshold=card.get("threshold"),
                 head=head.from_bytes(files.get(folder.HEAD, b"")),
                 encoder=files.get(folder.ENCODER),

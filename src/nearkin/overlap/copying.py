@@ -1,6 +1,5 @@
 """Copied code and prose: propose pairs, align them, and score them."""
 
-import logging
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -14,8 +13,7 @@ from nearkin.overlap.passages import passages
 from nearkin.overlap.proposing import distinct_pairs, propose
 from nearkin.overlap.results import Pairs, groups_of, ranked
 from nearkin.overlap.submissions import Source, Submission
-
-log = logging.getLogger(__name__)
+from nearkin.warning import warn
 
 _OF_THE_SMALLER = 0.85
 _LEAST_WEIGHT = 15
@@ -84,7 +82,7 @@ def _thin(corpus: Corpus) -> list[str]:
         each.name for each, own in zip(present, weights, strict=False) if own < _LEAST_WEIGHT or _is_a_few_lines(each)
     ]
     if thin:
-        log.warning(
+        warn(
             "In %s there is little beyond what nearly all share, a handout or a copy, so their scores say little: %s.",
             counted(len(thin), "submission"),
             ", ".join(thin[:20] + ["…"] * (len(thin) > 20)),

@@ -22,6 +22,7 @@ from nearkin.metrics.inputs import as_vectors
 from nearkin.model import Model
 from nearkin.pretrained.bases import DEFAULT_BASES, Base, is_model, open_base
 from nearkin.pretrained.presets import face_detector
+from nearkin.warning import warn
 
 log = logging.getLogger(__name__)
 
@@ -40,10 +41,10 @@ def possible_split(dataset: Dataset, split: str) -> str:
             "Give several: in a folder, each identity is one subfolder."
         )
     if split == "identity" and dataset.identities < FEWEST_IDENTITIES:
-        log.warning("Too few identities to hold any out: the error rates will cover these identities only.")
+        warn("Too few identities to hold any out: the error rates will cover these identities only.")
         return "sample"
     if split == "identity" and dataset.identities < _ENOUGH_IDENTITIES:
-        log.warning(
+        warn(
             "%d identities are too few to give a default threshold for new ones, which takes %d.%s",
             dataset.identities,
             _ENOUGH_IDENTITIES,
@@ -123,7 +124,7 @@ def _face(some: Any, detector: str | os.PathLike[str] | None) -> Face:
             average = Face.average_of(some)
             if average is None:
                 raise NearkinError(f"{error} --detector names a YuNet file of your own.") from error
-            log.warning(
+            warn(
                 "The face detector cannot be downloaded. These photos are cut to the face already, so the model "
                 "will take only photos that are cut like them. --detector names a YuNet file."
             )

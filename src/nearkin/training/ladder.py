@@ -12,6 +12,7 @@ from nearkin.kinds.images import ImageKind
 from nearkin.training.adapting import Start, adapted_candidates
 from nearkin.training.settings import Budget, Place, Recipe
 from nearkin.training.task import Candidate, Score, Task
+from nearkin.warning import warn
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +55,7 @@ def climb(task: Task, start: Start | None, recipe: Recipe, budget: Budget, place
         if not any(_is_allowed(candidate, recipe) for _, candidate in scored):
             raise
         interrupted = True
-        log.warning("Interrupted: keeping the best candidate so far.")
+        warn("Interrupted: keeping the best candidate so far.")
 
     floor = Score(0.0) if start is None else scored[0][0]
     allowed = [each for each in scored if _is_allowed(each[1], recipe)]
@@ -65,7 +66,7 @@ def climb(task: Task, start: Start | None, recipe: Recipe, budget: Budget, place
         key=lambda each: each[0].overall - _PRICE_OF_PRECISION * max(floor.precision_at_1 - each[0].precision_at_1, 0),
     )
     if score.overall < floor.overall:
-        log.warning("This model is worse than its frozen base. Without --loss and --dim, that would have been kept.")
+        warn("This model is worse than its frozen base. Without --loss and --dim, that would have been kept.")
     tried[best.name] = round(score.overall, 4)
     outcome = {"chosen": best.name, "tried": tried, "measure": task.measure, "interrupted": interrupted}
     return replace(best, details=best.details | outcome)

@@ -1,6 +1,5 @@
 """Preparing the training data within the budget."""
 
-import logging
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from itertools import chain
@@ -15,8 +14,7 @@ from nearkin.model import Model
 from nearkin.neighbors import Array
 from nearkin.training.settings import Budget
 from nearkin.training.task import Part
-
-log = logging.getLogger(__name__)
+from nearkin.warning import warn
 
 _SHARE_OF_BUDGET, _SHARE_WITH_A_BASE = 0.4, 0.75
 _SHARE_WITH_VARIATIONS = 0.85
@@ -72,8 +70,8 @@ def _in_time(chunks: Iterator[Prepared], total: int, budget: Budget, share: floa
         yield part
         done, size = done + len(part.kept) + len(part.skipped), size + part.rows.nbytes
         if done < total and size > _MOST_BYTES:
-            log.warning("Training uses %s items, which is as many as it holds in memory.", f"{done:,}")
+            warn("Training uses %s items, which is as many as it holds in memory.", f"{done:,}")
             return
         if budget.spent() > until and fewest <= done < total:
-            log.warning("There was time to read only %s items. Allow more minutes to use all.", f"{done:,}")
+            warn("There was time to read only %s items. Allow more minutes to use all.", f"{done:,}")
             return

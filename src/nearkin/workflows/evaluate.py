@@ -1,6 +1,5 @@
 """A model on labelled data, or on judgements."""
 
-import logging
 import os
 from pathlib import Path
 from typing import Any
@@ -13,8 +12,7 @@ from nearkin.model import Model
 from nearkin.pretrained import load
 from nearkin.report import Measured, examine, measure, write
 from nearkin.report.html import MARK
-
-log = logging.getLogger(__name__)
+from nearkin.warning import warn
 
 
 def evaluate(
@@ -36,7 +34,7 @@ def evaluate(
     tested = model.embed_dataset(datasets[0].mixed()).parted()
     references = None if gallery is None else model.embed_dataset(datasets[1])
     if references and not model.kind.repeats_by_chance and (twice := np.isin(tested.digests, references.digests)).any():
-        log.warning("The gallery holds %s of the data too. Each finds itself.", counted(twice.sum(), "item"))
+        warn("The gallery holds %s of the data too. Each finds itself.", counted(twice.sum(), "item"))
     if report is None:
         evaluation = measure(model, tested, references, exact=exact)
     else:
@@ -44,7 +42,7 @@ def evaluate(
         write(Path(report), findings)
         evaluation = findings.evaluation
     if evaluation.overlap:
-        log.warning(
+        warn(
             "This data overlaps the training data in %s, so the figures are better than new items will give.",
             counted(evaluation.overlap, "item"),
         )

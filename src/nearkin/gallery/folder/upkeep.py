@@ -14,6 +14,7 @@ from nearkin.gallery.folder.segment import Row, segments
 from nearkin.gallery.folder.sqlite import SqliteStore
 from nearkin.gallery.store import Revision
 from nearkin.neighbors import Array
+from nearkin.warning import warn
 
 log = logging.getLogger(__name__)
 
@@ -75,7 +76,7 @@ class Upkeep:
                     finally:
                         self._wiped()
         except (NearkinError, ValueError) as error:  # the latter if somebody deletes the files meanwhile
-            log.warning("The index is out of date, so searches are slower. %s", error)
+            warn("The index is out of date, so searches are slower. %s", error)
 
     def _take_in(self, cache: Cache | None) -> None:
         revision = self._revision()

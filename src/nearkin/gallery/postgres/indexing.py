@@ -10,6 +10,7 @@ from nearkin.gallery.binding import Binding
 from nearkin.gallery.postgres.searching import Finder
 from nearkin.gallery.postgres.store import PostgresStore
 from nearkin.model.bulk import unpack
+from nearkin.warning import warn
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +28,7 @@ def follow(store: PostgresStore, binding: Binding) -> None:
         if size >= max(_FEWEST, 2 * indexed) and binding.model.dim <= _WIDEST:
             _build_and_tune(store, binding, size)
     except StoreError as error:
-        log.warning("The index is out of date, so searches are slower. %s", error)
+        warn("The index is out of date, so searches are slower. %s", error)
 
 
 def _build_and_tune(store: PostgresStore, binding: Binding, size: int) -> None:

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import logging
 import pickle
 from typing import Any
 
@@ -13,8 +12,7 @@ from nearkin.errors import NearkinError
 from nearkin.files import replacing
 from nearkin.neighbors import Array
 from nearkin.training.settings import Place
-
-log = logging.getLogger(__name__)
+from nearkin.warning import warn
 
 
 class Checkpoint:
@@ -31,9 +29,9 @@ class Checkpoint:
             self.saved = self._read()
             self._fixed, self.seen = self.saved["fixed"], np.union1d(seen, self.saved["seen"].numpy())
         elif resume:
-            log.warning("There is no %s to resume from, so training starts anew.", self.path)
+            warn("There is no %s to resume from, so training starts anew.", self.path)
         elif self.path.exists():
-            log.warning("Starting anew, over the unfinished run in %s. --resume would go on with it.", self.path)
+            warn("Starting anew, over the unfinished run in %s. --resume would go on with it.", self.path)
 
     def fixed(self, name: str, value: int) -> int:
         """The value that the run began with."""

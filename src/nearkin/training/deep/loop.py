@@ -23,6 +23,7 @@ from nearkin.training.deep.ranks import own_device
 from nearkin.training.deep.stepping import Stepper
 from nearkin.training.settings import Budget
 from nearkin.training.task import Task, is_collapsed
+from nearkin.warning import warn
 
 log = logging.getLogger(__name__)
 
@@ -105,7 +106,7 @@ class Loop:
             if not progress.steps or self._checkpoint is None:
                 raise
             self.interrupted = healthy = True
-            log.warning("Interrupted: keeping the best network so far. --resume goes on from the last checkpoint.")
+            warn("Interrupted: keeping the best network so far. --resume goes on from the last checkpoint.")
         if healthy and not progress.scores and progress.steps < steps_a_score:
             progress.best_step = progress.steps
             return
@@ -154,7 +155,7 @@ class Loop:
         """Score the held-out items, and keep the weights if they are the best. False after a collapse."""
         progress, vectors = self.progress, self._held_out_vectors()
         if is_collapsed(vectors):
-            log.warning(
+            warn(
                 "The embedding collapsed by step %d. Training stops, and these weights are dropped.",
                 progress.steps,
             )
