@@ -1,11 +1,12 @@
 """Sentences, questions and documents."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar
 
 import numpy as np
-from tokenizers import Tokenizer
+import tokenizers
+from tokenizers import pre_tokenizers
 
 from nearkin.data import take
 from nearkin.encoder import Encoder
@@ -17,6 +18,44 @@ from nearkin.neighbors import Array, slices
 _TEXTS_AT_ONCE = 64
 _TOKENS_A_RUN = 384
 _BUCKETS = 2048
+# What tokenizers 0.x takes for punctuation: that of ASCII and of Unicode 8, where the last two marks still belonged.
+_BERT_PUNCTUATION = r"[[:punct:][\p{P}&&\p{Age=8.0}]\u166d\U000111c9]"
+
+
+class _Tokenizer:
+    """A tokenizer.json that gives the same ids with tokenizers 0.x and 1.x, whose interfaces differ.
+
+    Both are in use: the base install gets 1.x, and transformers holds the extra `train` at 0.x.
+    It never pads or truncates, and "[SEP]" in a user's text is text.
+    """
+
+    def __init__(self, definition: bytes) -> None:
+        self._definition = definition
+        tokenizer: Any = tokenizers.Tokenizer.from_str(definition.decode())
+        if tokenizers.__version__.startswith("0."):
+            tokenizer.no_truncation()
+            tokenizer.no_padding()
+            tokenizer.encode_special_tokens = True
+            self._encode_batch = tokenizer.encode_batch_fast
+        else:
+            tokenizer.truncation = tokenizer.padding = None
+            if isinstance(tokenizer.pre_tokenizer, pre_tokenizers.BertPreTokenizer):
+                # 1.x would also split words at newer marks, and so change the vectors of a stored model.
+                at_marks = pre_tokenizers.Split(tokenizers.Regex(_BERT_PUNCTUATION), "isolated")
+                tokenizer.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.WhitespaceSplit(), at_marks])
+            tokenizer = tokenizer.compile()
+            self._encode_batch = partial(tokenizer.encode_batch, encode_special_tokens=True)
+        self.decode = tokenizer.decode
+
+    def __reduce__(self) -> tuple[type, tuple[bytes]]:
+        """The library's own pickle forgets `encode_special_tokens`."""
+        return _Tokenizer, (self._definition,)
+
+    def encode_batch(self, texts: list[str], *, add_special_tokens: bool = False) -> list[list[int]]:
+        return [encoding.ids for encoding in self._encode_batch(texts, add_special_tokens=add_special_tokens)]
+
+    def encode(self, text: str, *, add_special_tokens: bool = False) -> list[int]:
+        return self.encode_batch([text], add_special_tokens=add_special_tokens)[0]
 
 
 @dataclass
@@ -56,12 +95,11 @@ class Text(Kind):
                     texts[position] = self._clean(item)
                 except ItemError as error:
                     problems[position] = str(error)
-            encodings = self._tokenizer.encode_batch_fast([*texts.values()], add_special_tokens=False)
-            for position, encoding in zip(texts, encodings, strict=True):
-                rows[position] = np.array(encoding.ids, np.int32)
-                if not len(encoding):
+            for position, ids in zip(texts, self._tokenizer.encode_batch([*texts.values()]), strict=True):
+                rows[position] = np.array(ids, np.int32)
+                if not ids:
                     problems[position] = "it holds no words."
-                elif self._unknown in encoding.ids and self._is_mostly_unknown(texts[position], encoding.ids):
+                elif self._unknown in ids and self._is_mostly_unknown(texts[position], ids):
                     problems[position] = "this model does not know most of its characters. Use a multilingual base."
         return np.delete(rows, list(problems)), problems
 
@@ -92,7 +130,7 @@ class Text(Kind):
         raise NearkinError("Texts differ in length, so they make no one array. Train on your own tokenizer's output.")
 
     def example_inputs(self) -> Array:
-        tokens = np.array(self._tokenizer.encode("Where is the key to the garden door?", add_special_tokens=False).ids)
+        tokens = np.array(self._tokenizer.encode("Where is the key to the garden door?"))
         return np.array([self.framed(self.windows(each)[0]) for each in (tokens, tokens[::-1])], np.int64)
 
     def plain(self, rows: Array) -> Array:
@@ -112,22 +150,19 @@ class Text(Kind):
     @cached_property
     def _unknown(self) -> int | None:
         """The token of a character that no vocabulary has. Tokenizers of bytes have no such token."""
-        ids = self._tokenizer.encode("\U00013000", add_special_tokens=False).ids
+        ids = self._tokenizer.encode("\U00013000")
         return ids[-1] if ids and self._tokenizer.decode(ids) != "\U00013000" else None
 
     @cached_property
-    def _tokenizer(self) -> Any:
+    def _tokenizer(self) -> _Tokenizer:
         try:
-            tokenizer = Tokenizer.from_buffer(self.tokenizer)
-        except (TypeError, ValueError) as error:
+            return _Tokenizer(self.tokenizer)
+        except Exception as error:  # tokenizers 0.x raises nothing narrower
             raise NearkinError(f"The tokenizer is no tokenizer.json of the tokenizers library: {error}") from error
-        tokenizer.no_truncation()
-        tokenizer.no_padding()
-        tokenizer.encode_special_tokens = True  # "[SEP]" in a user's text is text
-        return tokenizer
 
     @cached_property
     def _frame(self) -> tuple[Array, Array]:
-        encoding = self._tokenizer.encode("a")
-        ids, own = np.array(encoding.ids, np.int32), np.flatnonzero(np.array(encoding.special_tokens_mask) == 0)
-        return ids[: own[0]], ids[own[-1] + 1 :]
+        """The special tokens before a text's own, and those after them."""
+        own, framed = self._tokenizer.encode("a"), self._tokenizer.encode("a", add_special_tokens=True)
+        start = framed.index(own[0])
+        return np.array(framed[:start], np.int32), np.array(framed[start + len(own) :], np.int32)
