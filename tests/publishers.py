@@ -16,7 +16,7 @@ WORDS = [f"{a}{b}{c}" for a in "bdgkm" for b in "aeiou" for c in "lnrst"]
 SMALL = {"hidden_size": 48, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 96}
 
 
-def text_encoder(folder, pooling="mean_tokens", dense=False):
+def text_encoder(folder, pooling="mean_tokens", dense=False, unpooled_prompt=None):
     from safetensors.torch import save_file
     from transformers import BertConfig, BertModel, BertTokenizer
 
@@ -47,11 +47,64 @@ def text_encoder(folder, pooling="mean_tokens", dense=False):
             "activation_function": "torch.nn.modules.activation.Tanh",
         },
     }
+    if unpooled_prompt:
+        files["1_Pooling/config.json"]["include_prompt"] = False
+        files["config_sentence_transformers.json"] = {
+            "prompts": {"query": unpooled_prompt},
+            "default_prompt_name": "query",
+        }
     for name, content in files.items():
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_text(json.dumps(content))
     layer = torch.nn.ModuleDict({"linear": torch.nn.Linear(48, 20)})
     save_file(layer.state_dict(), folder / "2_Dense/model.safetensors")
+    return folder
+
+
+def t5_encoder(folder):
+    """As sentence-t5 is published: the settings of a whole T5, and the weights of its encoder alone."""
+    from transformers import T5Config, T5EncoderModel, T5Tokenizer
+
+    text_encoder(folder, dense=True, unpooled_prompt="bal: ")
+    pieces = ["<pad>", "</s>", "<unk>", "▁", ":", *(f"▁{word}" for word in WORDS), *string.ascii_lowercase]
+    T5Tokenizer([(piece, -1.0) for piece in pieces], extra_ids=0).save_pretrained(folder)
+    sizes = {"vocab_size": len(pieces), "d_model": 48, "d_kv": 24, "d_ff": 96, "num_layers": 2, "num_heads": 2}
+    T5EncoderModel(T5Config(**sizes)).save_pretrained(folder)
+    T5Config(**sizes, architectures=["T5EncoderModel"]).save_pretrained(folder)
+    return folder
+
+
+def unusual_photo_encoder(folder, family, **processing):
+    """MobileViT takes BGR, EfficientNet normalises twice, and LeViT scales beyond the size that it names."""
+    import transformers
+
+    square = {"height": 64, "width": 64}
+    network, usual_processing = {
+        "MobileViT": (
+            {"hidden_sizes": [8, 8, 8], "neck_hidden_sizes": [8] * 6 + [16], "image_size": 64},
+            {"size": {"shortest_edge": 72}, "crop_size": square},
+        ),
+        "EfficientNet": (
+            {"width_coefficient": 0.1, "depth_coefficient": 0.1, "hidden_dim": 128},
+            {"size": square, "resample": 0},
+        ),
+        "Levit": (
+            {"image_size": 64, "hidden_sizes": [16, 24, 32], "depths": [1] * 3, "key_dim": [4] * 3},
+            {"size": {"shortest_edge": 64}, "crop_size": square},
+        ),
+    }[family]
+    torch.manual_seed(0)
+    model = transformers.AutoModel.from_config(getattr(transformers, f"{family}Config")(**network))
+    processor = getattr(transformers, f"{family}ImageProcessor")(**usual_processing | processing)
+    # Without the statistics of real batches, a random network gives every picture nearly the same vector.
+    for layer in model.modules():
+        if isinstance(layer, torch.nn.BatchNorm1d | torch.nn.BatchNorm2d):
+            layer.reset_parameters()
+            layer.momentum = None
+    with torch.no_grad():
+        model.train()(**processor([product(identity, 0) for identity in range(16)], return_tensors="pt"))
+    model.save_pretrained(folder)
+    processor.save_pretrained(folder)
     return folder
 
 

@@ -15,8 +15,10 @@ from nearkin import NearkinError
 from nearkin.model import quantize
 from nearkin.neighbors import unit
 from nearkin.pretrained.bases import open_base
+from nearkin.pretrained.deep import export
 from nearkin.pretrained.deep.loading import load_network
 from nearkin.pretrained.hub import Repository
+from nearkin.pretrained.sentences import from_published_onnx
 
 TEXTS = list(publishers.questions(range(4), 2)["text"])
 PHOTOS = [publishers.product(each, 0).resize(size) for each, size in enumerate([(71, 50), (50, 93), (200, 200)])]
@@ -41,13 +43,111 @@ def by_sentence_transformers(name, texts):
     return unit(SentenceTransformer(str(name), device="cpu").encode(texts))
 
 
-@pytest.mark.parametrize(("pooling", "dense"), [("cls_token", True), ("max_tokens", False), ("lasttoken", False)])
-def test_texts_are_pooled_as_their_publisher_says(tmp_path, pooling, dense):
-    network = load_network(Repository.named(str(publishers.text_encoder(tmp_path, pooling, dense))))
+def as_in_training(folder):
+    """The vectors of TEXTS from the PyTorch network, in one padded batch."""
+    network = load_network(Repository.named(str(folder)))
     kind = network.kind
     framed = [torch.from_numpy(kind.framed(row)).long() for row in kind.prepare(TEXTS).rows]
     padded = torch.nn.utils.rnn.pad_sequence(framed, batch_first=True, padding_value=-1)
-    assert unit(network(padded).numpy(force=True)) == pytest.approx(by_sentence_transformers(tmp_path, TEXTS), abs=1e-5)
+    return unit(network(padded).numpy(force=True))
+
+
+@pytest.mark.parametrize("prompt", [None, "bal den kos "])
+@pytest.mark.parametrize(
+    ("pooling", "dense"), [("cls_token", True), ("max_tokens", False), ("lasttoken", False), ("mean_tokens", False)]
+)
+def test_texts_are_pooled_as_their_publisher_says(tmp_path, pooling, dense, prompt):
+    publishers.text_encoder(tmp_path, pooling, dense, prompt)
+    assert as_in_training(tmp_path) == pytest.approx(by_sentence_transformers(tmp_path, TEXTS), abs=1e-5)
+
+
+def test_a_t5_encoder_is_exported_and_leaves_its_prompt_out(tmp_path, monkeypatch):
+    model = in_float32(publishers.t5_encoder(tmp_path), monkeypatch)
+    assert model.embed(TEXTS) == pytest.approx(by_sentence_transformers(tmp_path, TEXTS), abs=1e-4)
+
+
+def test_an_encoder_that_pools_its_last_token_is_exported(tmp_path, monkeypatch):
+    model = in_float32(publishers.text_encoder(tmp_path, "lasttoken"), monkeypatch)
+    assert model.embed(TEXTS) == pytest.approx(by_sentence_transformers(tmp_path, TEXTS), abs=1e-4)
+
+
+def test_a_published_onnx_file_leaves_its_prompt_out(tmp_path, monkeypatch):
+    from transformers import AutoModel
+
+    monkeypatch.setattr(quantize, "_MOST_ERROR", 0)
+    publishers.text_encoder(tmp_path, unpooled_prompt="bal den kos " * 5)
+    (tmp_path / "onnx").mkdir()
+    bert = AutoModel.from_pretrained(tmp_path, return_dict=False)
+    (tmp_path / "onnx/model.onnx").write_bytes(export.to_onnx(bert, np.ones((2, 5), np.int64), [0, 1]))
+    model = from_published_onnx(Repository.named(str(tmp_path)))
+    assert model.embed(TEXTS) == pytest.approx(by_sentence_transformers(tmp_path, TEXTS), abs=1e-4)
+
+
+def test_a_prompt_that_is_not_pooled_costs_a_long_text_no_word(tmp_path):
+    network = load_network(Repository.named(str(publishers.text_encoder(tmp_path, unpooled_prompt="bal den kos "))))
+    kind = network.kind
+    (tokens,) = kind.prepare(" ".join(publishers.WORDS)).rows
+    windows = [kind.framed(window) for window in kind.windows(tokens)]
+    assert max(map(len, windows)) <= kind.max_tokens
+    assert np.concatenate([window[kind.unpooled_tokens : -1] for window in windows]).tolist() == tokens[3:].tolist()
+    assert network(torch.from_numpy(kind.framed(tokens[:1])).long()[None]).isfinite().all()  # as augmentation leaves it
+
+
+def test_a_dense_layer_is_read_from_a_pickle_but_only_its_weights(tmp_path):
+    from safetensors.torch import load_file
+
+    class Code:
+        def __reduce__(self):
+            return open, (str(tmp_path / "ran"), "w")
+
+    dense = publishers.text_encoder(tmp_path, dense=True) / "2_Dense"
+    expected, weights = by_sentence_transformers(tmp_path, TEXTS), load_file(dense / "model.safetensors")
+    (dense / "model.safetensors").unlink()
+    with pytest.raises(NearkinError, match="has no 2_Dense/model.safetensors and no 2_Dense/pytorch_model.bin"):
+        open_base(tmp_path)
+    torch.save(weights, dense / "pytorch_model.bin")
+    assert as_in_training(tmp_path) == pytest.approx(expected, abs=1e-5)
+    torch.save(weights | {"more": Code()}, dense / "pytorch_model.bin")
+    with pytest.raises(NearkinError, match="never runs"):
+        open_base(tmp_path)
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("family", "processing"),
+    [
+        ("MobileViT", {}),
+        ("EfficientNet", {}),
+        ("EfficientNet", {"rescale_offset": True, "rescale_factor": 1 / 127.5, "include_top": False}),
+        ("Levit", {}),
+    ],
+)
+def test_an_unusual_processor_gives_its_publishers_vectors(tmp_path, family, processing):
+    network = load_network(Repository.named(str(publishers.unusual_photo_encoder(tmp_path, family, **processing))))
+    photos = [publishers.product(each, 0).resize((91, 65)) for each in range(3)]
+    ours = unit(network(torch.from_numpy(network.kind.inputs(photos))).numpy(force=True))
+    theirs = by_transformers(tmp_path, photos)
+    assert np.linalg.norm(ours - theirs, axis=1).max() < 0.1 * np.linalg.norm(theirs[0] - theirs[1])
+
+
+@pytest.mark.parametrize(
+    ("processor", "size", "difference"),
+    [("Donut", {"height": 32, "width": 32}, "grey levels"), ("Bit", {"shortest_edge": 32}, "shape")],
+)
+def test_a_processor_that_cannot_be_matched_is_refused(photo_base, tmp_path, processor, size, difference):
+    import transformers
+
+    folder = shutil.copytree(photo_base, tmp_path / "base")
+    getattr(transformers, f"{processor}ImageProcessor")(size=size, do_center_crop=False).save_pretrained(folder)
+    with pytest.raises(NearkinError, match=f"its own processor .* {difference}"):
+        open_base(folder)
+
+
+def test_a_base_that_onnx_cannot_hold_is_called_too_large(text_base, photo_base, monkeypatch):
+    monkeypatch.setattr(export, "_MAX_BYTES", 100_000)
+    for base in (text_base, photo_base):
+        with pytest.raises(NearkinError, match="^The network has .* at most 2 GB"):
+            open_base(base)
 
 
 def test_a_text_encoder_runs_in_8_bits(text_base, text_model):

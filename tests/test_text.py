@@ -1,6 +1,7 @@
 """The text kind, and texts in tables, files and commands."""
 
 import json
+import pickle
 
 import numpy as np
 import pyarrow.parquet
@@ -48,6 +49,7 @@ def test_a_path_is_a_file_and_a_string_is_text(text_model, tmp_path, encoding):
 
 def test_a_special_token_in_a_text_is_text(text_model):
     assert len(text_model.kind.prepare("[SEP]").rows[0]) == 3
+    assert len(pickle.loads(pickle.dumps(text_model.kind)).prepare("[SEP]").rows[0]) == 3  # as another process gets it
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Sentences, questions and documents."""
 
+import math
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, ClassVar
@@ -67,12 +68,15 @@ class Text(Kind):
     chunk: ClassVar[int] = 2048
     files: ClassVar[dict[str, str]] = {"tokenizer": "tokenizer.json"}
     baseline: ClassVar[str] = "Shared words"
+    format_1_defaults: ClassVar[dict[str, Any]] = Kind.format_1_defaults | {"include_prompt": True}
 
     tokenizer: bytes = field(repr=False)
     max_tokens: int = 256
     """In one window, with the tokens that open and close it."""
     prefix: str = ""
     lowercase: bool = False
+    include_prompt: bool = True
+    """Whether the tokens of `prefix` are pooled. If not, each window starts with them, and pooling skips them."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.max_tokens, int) or self.max_tokens < 8:
@@ -105,7 +109,16 @@ class Text(Kind):
 
     def windows(self, tokens: Array) -> list[Array]:
         room = self.max_tokens - sum(map(len, self._frame))
-        return [tokens] if len(tokens) <= room else np.array_split(tokens, -(-len(tokens) // room))
+        if len(tokens) <= room:
+            return [tokens]
+        prompt, rest = np.split(tokens, [self._prompt_length])
+        count = math.ceil(len(rest) / (room - len(prompt)))
+        return [np.concatenate([prompt, part]) for part in np.array_split(rest, count)]
+
+    @property
+    def unpooled_tokens(self) -> int:
+        """How many tokens at the start of the encoder's input its pooling must skip."""
+        return len(self._frame[0]) + self._prompt_length if self._prompt_length else 0
 
     def framed(self, window: Array) -> Array:
         """With the tokens that the encoder expects before and after."""
@@ -130,7 +143,7 @@ class Text(Kind):
         raise NearkinError("Texts differ in length, so they make no one array. Train on your own tokenizer's output.")
 
     def example_inputs(self) -> Array:
-        tokens = np.array(self._tokenizer.encode("Where is the key to the garden door?"))
+        tokens = np.array(self._tokenizer.encode(self._prefixed("Where is the key to the garden door?")))
         return np.array([self.framed(self.windows(each)[0]) for each in (tokens, tokens[::-1])], np.int64)
 
     def plain(self, rows: Array) -> Array:
@@ -140,12 +153,23 @@ class Text(Kind):
         text = document_of(item).text.strip()
         if not text:
             raise ItemError("it is empty.")
+        return self._prefixed(text)
+
+    def _prefixed(self, text: str) -> str:
         return (self.prefix + text).lower() if self.lowercase else self.prefix + text
 
     def _is_mostly_unknown(self, text: str, ids: list[int]) -> bool:
         """Such texts all get the same few tokens, and so would all match one another."""
         known = self._tokenizer.decode([each for each in ids if each != self._unknown])
         return 2 * sum(map(str.isalnum, known)) <= sum(map(str.isalnum, text))
+
+    @cached_property
+    def _prompt_length(self) -> int:
+        """The number of tokens of a prefix that is not pooled, counted as sentence-transformers does."""
+        length = 0 if self.include_prompt else len(self._tokenizer.encode(self._prefixed("")))
+        if length + sum(map(len, self._frame)) >= self.max_tokens:
+            raise NearkinError(f"The prefix fills all {self.max_tokens} tokens of a window. Raise max_tokens.")
+        return length
 
     @cached_property
     def _unknown(self) -> int | None:

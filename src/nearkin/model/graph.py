@@ -76,8 +76,11 @@ class Graph:
         return name
 
 
-def with_output(onnx: bytes, output: str | None, pooling: str | None) -> bytes:
-    """The encoder with one output: the named one or its first, pooled over tokens where `pooling` says how."""
+def with_output(onnx: bytes, output: str | None, pooling: str | None, unpooled_tokens: int = 0) -> bytes:
+    """The encoder with one output: the named one or its first, pooled over tokens where `pooling` says how.
+
+    Pooling skips the first `unpooled_tokens`.
+    """
     graph = Graph(onnx)
     graph.nodes, known = graph.original, {each.name: each for each in graph.outputs}
     output = output or graph.outputs[0].name
@@ -86,6 +89,9 @@ def with_output(onnx: bytes, output: str | None, pooling: str | None) -> bytes:
     if pooling not in (None, *POOLINGS):
         raise NearkinError(f"There is no pooling {pooling!r}. Choose one of: {', '.join(POOLINGS)}.")
     kind = known[output].type.tensor_type.elem_type
+    if pooling and unpooled_tokens:
+        starts, ends, axes = np.array([[unpooled_tokens], [np.iinfo(np.int64).max], [1]], np.int64)
+        output = graph.add("Slice", output, starts, ends, axes)
     if pooling in ("mean", "max"):
         output = graph.reduce(f"Reduce{pooling.title()}", output, 1, keep=False)
     elif pooling:

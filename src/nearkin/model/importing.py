@@ -38,9 +38,10 @@ def from_onnx(onnx: bytes, described: Description) -> Model:
     example = kind.example_inputs()[:1]
     found = Encoder(onnx)(example)
     if output or pooling:
+        from nearkin.kinds.text import Text
         from nearkin.model.graph import with_output
 
-        onnx = with_output(onnx, output, pooling)
+        onnx = with_output(onnx, output, pooling, kind.unpooled_tokens if isinstance(kind, Text) else 0)
         found = Encoder(onnx)(example)
     if found.ndim != 2 and (pooling or kind.varies_in_length):
         raise NearkinError(

@@ -15,9 +15,13 @@ from urllib.parse import quote
 
 import huggingface_hub as hub
 from huggingface_hub.constants import HF_ASSETS_CACHE
+from huggingface_hub.errors import GatedRepoError
 
 from nearkin.errors import NearkinError
 from nearkin.files import replacing
+
+# The names under which publishers save PyTorch weights, the preferred one first.
+WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 
 
 @dataclass(frozen=True)
@@ -48,11 +52,21 @@ class Repository:
             return self.folder / name
         return _file(self.name, name, self.revision)
 
+    def first_file(self, *names: str) -> Path:
+        """Return the first of these files that the repository has. They are one thing in several formats."""
+        paths = [self.folder / name for name in names]
+        if self.revision is not None and not any(path.is_file() for path in paths):
+            with _downloading(self.name):
+                hub.snapshot_download(self.name, revision=self.revision, allow_patterns=list(names))
+        for path in paths:
+            if path.is_file():
+                return path
+        raise NearkinError(f"{self.name} has no {' and no '.join(names)}. Choose another base.")
+
     @property
     def has_weights(self) -> bool:
         """Whether `folder` holds them, so that a library may be given that in place of the name."""
-        whole = ("model.safetensors", "pytorch_model.bin")
-        return self.revision is None or any((self.folder / name).is_file() for name in whole)
+        return self.revision is None or any((self.folder / name).is_file() for name in WEIGHT_FILES)
 
     def settings(self, name: str) -> Any:
         """A JSON file; empty where there is none."""
@@ -67,7 +81,9 @@ class Repository:
 
 
 def checked_file(repository: str, name: str, sha256: str) -> bytes:
-    content = _file(repository, name, None).read_bytes()
+    """Return a file of `owner/model@commit`, if it has this checksum."""
+    repository, _, commit = repository.partition("@")
+    content = _file(repository, name, commit).read_bytes()
     if hashlib.sha256(content).hexdigest() != sha256:
         raise NearkinError(f"{name} of {repository} is not the file that nearkin expects, so it was not used.")
     return content
@@ -85,7 +101,7 @@ def _small_files(repository: str, revision: str | None) -> Path:
     return folder
 
 
-def _file(repository: str, name: str, revision: str | None) -> Path:
+def _file(repository: str, name: str, revision: str) -> Path:
     with _downloading(f"{name} of {repository}"):
         cached = hub.try_to_load_from_cache(repository, name, revision=revision)
         return Path(cached if isinstance(cached, str) else hub.hf_hub_download(repository, name, revision=revision))
@@ -102,6 +118,11 @@ def _in_timm(name: str) -> str:
 def _downloading(what: str) -> Iterator[None]:
     try:
         yield
+    except GatedRepoError as error:
+        raise NearkinError(
+            f"Cannot get {what} from the Hugging Face hub, since the model is gated. Accept its terms or ask for "
+            "access on its page there. Then log in with `hf auth login`, or set HF_TOKEN to a token of that account."
+        ) from error
     except Exception as error:  # the errors of the hub's client and of its HTTP library share no narrower base
         cause = str(error).strip().partition("\n")[0].rstrip(".")
         raise NearkinError(

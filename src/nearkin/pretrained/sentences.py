@@ -10,6 +10,7 @@ from nearkin.model.importing import Description, from_onnx
 from nearkin.model.quantize import quantized
 from nearkin.pretrained.hub import Repository
 
+ONNX_FILE = "onnx/model.onnx"
 _LONGEST_WINDOW = 512
 _POOLINGS = {"cls_token": "cls", "mean_tokens": "mean", "max_tokens": "max", "lasttoken": "last"}
 
@@ -31,11 +32,13 @@ def text_kind(repository: Repository, tokenizer: bytes) -> Text:
         repository.settings("config.json").get("max_position_embeddings"),
         _LONGEST_WINDOW,
     )
+    prefix = prompts.get("prompts", {}).get(prompts.get("default_prompt_name"), "")
     return Text(
         tokenizer,
         max_tokens=own.get("max_seq_length") or int(min(filter(None, limits))),
-        prefix=prompts.get("prompts", {}).get(prompts.get("default_prompt_name"), ""),
+        prefix=prefix,
         lowercase=own.get("do_lower_case", False),
+        include_prompt=not prefix or _pooling_settings(repository).get("include_prompt", True),
     )
 
 
@@ -50,8 +53,7 @@ def modules(repository: Repository, kind: str) -> list[str]:
 def pooling(repository: Repository) -> str:
     """The mean, where the publisher names none."""
     modes: list[Any] = ["mean"]
-    for path in modules(repository, "Pooling"):
-        settings = repository.settings(f"{path}/config.json")
+    if settings := _pooling_settings(repository):
         flags = [name.removeprefix("pooling_mode_") for name, on in settings.items() if on is True and "mode_" in name]
         modes = [settings["pooling_mode"]] if "pooling_mode" in settings else flags
     if len(modes) != 1 or (mode := _POOLINGS.get(str(modes[0]), modes[0])) not in _POOLINGS.values():
@@ -59,12 +61,17 @@ def pooling(repository: Repository) -> str:
     return mode
 
 
+def _pooling_settings(repository: Repository) -> dict[str, Any]:
+    paths = modules(repository, "Pooling")
+    return repository.settings(f"{paths[-1]}/config.json") if paths else {}
+
+
 def from_published_onnx(repository: Repository, max_tokens: int | None = None) -> Model:
     """A text encoder from the onnx/model.onnx of its repository. It needs no torch."""
     if modules(repository, "Dense"):
         raise NearkinError(f"{repository.name} has layers that its ONNX file lacks. Install the extra `train`.")
     with file_errors(f"read the tokenizer and the ONNX file of {repository.name}"):
-        tokenizer, onnx = (repository.file(name).read_bytes() for name in ("tokenizer.json", "onnx/model.onnx"))
+        tokenizer, onnx = (repository.file(name).read_bytes() for name in ("tokenizer.json", ONNX_FILE))
     kind = text_kind(repository, tokenizer)
     kind = replace(kind, max_tokens=max_tokens or kind.max_tokens)
     return quantized(from_onnx(onnx, Description(kind, repository.license, None, pooling(repository))), PROBES)

@@ -19,6 +19,8 @@ from nearkin.model.importing import Spec, read_spec
 from nearkin.neighbors import Array
 
 _TOLERANCE = 1e-3
+# An ONNX file is one message of Protocol Buffers, which must be smaller than this.
+_MAX_BYTES = 2**31
 
 
 def export(module: torch.nn.Module, spec: Spec, out: str | os.PathLike[str]) -> Model:
@@ -44,6 +46,8 @@ def as_model(
         with torch.no_grad():
             expected = module(torch.from_numpy(inputs)).flatten(1).numpy()
         onnx = to_onnx(module, inputs[:2], [0, 1] if kind.varies_in_length else [0] if batches else [])
+    except NearkinError:
+        raise
     except Exception as error:  # a network can fail in any way
         raise NearkinError(
             f"The network must turn {inputs.dtype} (batch, {', '.join(map(str, inputs.shape[1:]))}) into one tensor "
@@ -58,6 +62,16 @@ def as_model(
     return Model(kind, expected.shape[1], onnx, license=license)
 
 
+def check_size(weight_bytes: int) -> None:
+    """Refuse weights that one ONNX file cannot hold."""
+    if weight_bytes >= _MAX_BYTES:
+        raise NearkinError(
+            f"The network has {weight_bytes / 2**30:.1f} GB of weights in float32, and a model's encoder is one ONNX "
+            "file, which holds at most 2 GB. Choose a network of under 500 million parameters, or make the vectors "
+            "yourself and use the kind `vector`."
+        )
+
+
 def to_onnx(module: torch.nn.Module, example: Array, free_axes: list[int]) -> bytes:
     """An axis of length one in the example cannot be free."""
     with quiet("torch.onnx"), warnings.catch_warnings(action="ignore", category=FutureWarning):
@@ -68,6 +82,7 @@ def to_onnx(module: torch.nn.Module, example: Array, free_axes: list[int]) -> by
             verbose=False,
         )
     assert program is not None
+    check_size(sum(each.const_value.nbytes for each in program.model.graph.initializers.values() if each.const_value))
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with the paths of this machine
     return program.model_proto.SerializeToString()

@@ -14,14 +14,43 @@ from nearkin.kinds.photo import Photo
 from nearkin.pretrained.deep.network import Pretrained
 
 _STAGES = 4
+# Mean difference in grey levels. Two libraries' rounding stays under 0.5, and a shift of one pixel gives over 3.
+_MAX_PIXEL_ERROR = 1.5
+# LeViT's processor scales the short side to its `size` divided by this.
+_LEVIT_CROP = 224 / 256
 
 
 class ImageNetwork(Pretrained):
     tuned_share = 0.4
+    kind: Photo
 
     @abstractmethod
     def run(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
         """The publisher's vector, and each stage's map (n, channels, h, w) or tokens (n, tokens, channels)."""
+
+    @abstractmethod
+    def published_input(self, image: Image.Image) -> Tensor:
+        """The picture as the publisher's own code prepares it: (3, h, w), in the order red, green, blue."""
+
+    def check_preparation(self) -> None:
+        """Compare on a wide and a tall photo, since a processor can have steps that its settings do not show."""
+        from sklearn.datasets import load_sample_images
+
+        # With odd sides no pixel lies halfway between two, where libraries choose different nearest neighbours.
+        wide, other = (Image.fromarray(photo[:427, :639]) for photo in load_sample_images().images)
+        for photo in (wide, other.transpose(Image.Transpose.ROTATE_90)):
+            ours, theirs = self.kind.inputs(photo)[0], self.published_input(photo).numpy()
+            if ours.shape != theirs.shape:
+                difference = f"gives the shape {theirs.shape}, not {ours.shape}"
+            elif (error := np.mean(np.abs(ours - theirs).mean(axis=(1, 2)) * self.kind.std)) > _MAX_PIXEL_ERROR:
+                difference = f"differs by {error:.0f} grey levels on a sample photo"
+            else:
+                continue
+            raise NearkinError(
+                f"This base prepares pictures in a way that nearkin lacks: its own processor {difference}. "
+                "Its vectors would not be its publisher's. Choose another base, or state the preparation yourself "
+                "in a spec for `nearkin.export`."
+            )
 
     def forward(self, images: Tensor) -> Tensor:
         return self.run(images)[0]
@@ -56,7 +85,12 @@ class TimmNetwork(ImageNetwork):
         stretch, crop = own["crop_mode"] == "squash", min(own["crop_pct"], 1)
         kind = Photo(tuple(own["input_size"][1:]), mean, std, crop, stretch, own["interpolation"], "even")
         super().__init__(kind, license)
-        self.backbone = backbone
+        self.backbone, self._data_config = backbone, own
+
+    def published_input(self, image: Image.Image) -> Tensor:
+        from timm.data.transforms_factory import create_transform
+
+        return create_transform(**self._data_config)(image)
 
     def run(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
         if not hasattr(self.backbone, "forward_intermediates"):
@@ -69,8 +103,14 @@ class TransformersNetwork(ImageNetwork):
     def __init__(self, backbone: Any, processor: Any, license: str | None, *, has_pooler: bool) -> None:
         super().__init__(_preparation(processor), license)
         self.backbone, self._has_pooler = backbone, has_pooler
+        self._processor, self._takes_bgr = processor, getattr(processor, "do_flip_channel_order", False)
+
+    def published_input(self, image: Image.Image) -> Tensor:
+        pixels = self._processor(image, return_tensors="pt")["pixel_values"][0]
+        return pixels.flip(0) if self._takes_bgr else pixels
 
     def run(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
+        images = images.flip(1) if self._takes_bgr else images
         encode = getattr(self.backbone, "get_image_features", self.backbone)  # CLIP and its kin hold two encoders
         outputs = encode(pixel_values=images, output_hidden_states=True)
         pooled = getattr(outputs, "pooler_output", None) if self._has_pooler else None
@@ -99,7 +139,18 @@ def _preparation(processor: Any) -> Photo:
     crop = min(size[0] / scaled[0], 1)
     if share := getattr(processor, "crop_pct", None):  # ConvNeXt's way, which ResNets use too
         crop, stretch = (share, False) if size[0] < 384 else (1, True)
+    if type(processor).__name__.startswith("Levit") and not stretch:
+        crop = min(size[0] / int(scaled[0] / _LEVIT_CROP), 1)
+    resample = Image.Resampling(processor.resample).name.lower()
+    return Photo(size, *_mean_and_std(processor), crop, stretch, resample)
+
+
+def _mean_and_std(processor: Any) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """The processor's steps from a pixel to the network's input, as one (pixel - mean) / std."""
     unit = 1 / processor.rescale_factor if processor.do_rescale else 1
     mean, std = (processor.image_mean, processor.image_std) if processor.do_normalize else ([0] * 3, [1] * 3)
-    resample = Image.Resampling(processor.resample).name.lower()
-    return Photo(size, tuple(unit * np.array(mean)), tuple(unit * np.array(std)), crop, stretch, resample)
+    if processor.do_rescale and getattr(processor, "rescale_offset", False):  # EfficientNet subtracts 1 after rescaling
+        mean = np.add(mean, 1)
+    if getattr(processor, "include_top", False):  # and divides by the deviation a second time
+        std = np.multiply(std, processor.image_std)
+    return tuple(unit * np.array(mean)), tuple(unit * np.array(std))

@@ -31,6 +31,7 @@ def load_network(repository: Repository, *, for_signatures: bool = False) -> Pre
         with torch.random.fork_rng([]):
             network = _timm(repository, for_signatures) if "architecture" in config else _transformers(repository)
         _ = network.eval().dim  # its first run, which shows whether it is an encoder
+        network.check_preparation()
     except OSError as error:
         raise NoWeightsError(f"Cannot get the weights of {repository.name}: {error}") from error
     except (ValueError, KeyError, TypeError, AttributeError, RuntimeError) as error:
@@ -56,7 +57,11 @@ def _transformers(repository: Repository) -> Pretrained:
     source = str(repository.folder) if repository.has_weights else repository.name
     where: dict[str, Any] = {"revision": repository.revision, "trust_remote_code": False}
     with quiet("transformers"):  # it would list the classifier's weights that an encoder leaves out
-        backbone, loaded = transformers.AutoModel.from_pretrained(
+        config = transformers.AutoConfig.from_pretrained(source, **where)
+        # For T5 and its kin, AutoModel would add a decoder, for which a published encoder has no weights.
+        is_text_encoder = type(config) in transformers.MODEL_FOR_TEXT_ENCODING_MAPPING
+        auto_class = transformers.AutoModelForTextEncoding if is_text_encoder else transformers.AutoModel
+        backbone, loaded = auto_class.from_pretrained(
             source, dtype=torch.float32, attn_implementation="eager", output_loading_info=True, **where
         )
         # A classifier's checkpoint has no weights for the pooler, which would then be random.

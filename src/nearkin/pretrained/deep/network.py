@@ -35,6 +35,9 @@ class Pretrained(nn.Module):
         """A few unlike items, on which to check a quantised encoder."""
         raise NotImplementedError
 
+    def check_preparation(self) -> None:
+        """Raise a NearkinError if the network would get other inputs from nearkin than from its publisher."""
+
     @cached_property
     def dim(self) -> int:
         with torch.no_grad():

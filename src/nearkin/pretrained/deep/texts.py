@@ -1,5 +1,6 @@
 """Text encoders of transformers and sentence-transformers."""
 
+from pickle import UnpicklingError
 from typing import Any
 
 import torch
@@ -8,8 +9,9 @@ from torch import Tensor, nn
 
 from nearkin.errors import NearkinError
 from nearkin.pretrained import sentences
+from nearkin.pretrained.deep.export import check_size
 from nearkin.pretrained.deep.network import PADDING, Pretrained
-from nearkin.pretrained.hub import Repository
+from nearkin.pretrained.hub import WEIGHT_FILES, Repository
 
 _ACTIVATIONS = {"Identity": nn.Identity, "Tanh": nn.Tanh, "ReLU": nn.ReLU, "GELU": nn.GELU}
 _MOST_PADDING = 1.4
@@ -24,6 +26,8 @@ class TextNetwork(Pretrained):
         self.backbone = backbone.get_encoder() if backbone.config.is_encoder_decoder else backbone
         self.dense = nn.Sequential(*(_dense(repository, path) for path in sentences.modules(repository, "Dense")))
         self._pooling, self._filler = sentences.pooling(repository), tokenizer.pad_token_id or 0
+        self._unpooled_tokens = kind.unpooled_tokens
+        check_size(sum(weight.nbytes for weight in self.parameters()))  # before the export copies them
 
     def forward(self, tokens: Tensor) -> Tensor:
         """Texts end in `PADDING` while training, and never in the export."""
@@ -45,15 +49,26 @@ class TextNetwork(Pretrained):
     def _embed(self, tokens: Tensor, mask: Tensor | None) -> Tensor:
         states = self.backbone(input_ids=tokens, attention_mask=mask).last_hidden_state
         real = torch.ones_like(tokens, dtype=torch.bool)[..., None] if mask is None else mask[..., None]
+        if self._unpooled_tokens:
+            # Training drops words, which may leave no more than the prompt. The last token is then pooled alone.
+            lengths = real.sum(1, keepdim=True)
+            skipped = (lengths - 1).clamp(max=self._unpooled_tokens)
+            positions = torch.arange(tokens.shape[1], device=tokens.device)[:, None] + skipped
+            states, real = _tokens_at(states, positions.minimum(lengths - 1)), positions < lengths
         if self._pooling == "mean":
             pooled = (states * real).sum(1) / real.sum(1)
         elif self._pooling == "max":
             pooled = states.masked_fill(~real, -1e4).amax(1)
         elif self._pooling == "last":
-            pooled = states.take_along_dim(real.sum(1, keepdim=True) - 1, 1)[:, 0]
+            pooled = _tokens_at(states, real.sum(1, keepdim=True) - 1)[:, 0]
         else:
             pooled = states[:, 0]
         return self.dense(pooled)
+
+
+def _tokens_at(states: Tensor, positions: Tensor) -> Tensor:
+    """Pick by positions (batch, count, 1). `take_along_dim` would tie the export to the shape of its example."""
+    return states.gather(1, positions.expand(-1, -1, states.shape[2]))
 
 
 def _dense(repository: Repository, path: str) -> nn.Module:
@@ -62,5 +77,13 @@ def _dense(repository: Repository, path: str) -> nn.Module:
     if activation is None or settings.get("use_residual"):
         raise NearkinError(f"{repository.name} has a layer of a sort that nearkin lacks. Choose another base.")
     linear = nn.Linear(settings["in_features"], settings["out_features"], settings["bias"])
-    nn.ModuleDict({"linear": linear}).load_state_dict(load_file(repository.file(f"{path}/model.safetensors")))
+    file = repository.first_file(*(f"{path}/{name}" for name in WEIGHT_FILES))
+    try:
+        weights = load_file(file) if file.suffix == ".safetensors" else torch.load(file, "cpu", weights_only=True)
+    except UnpicklingError as error:
+        raise NearkinError(
+            f"{path}/{file.name} of {repository.name} is damaged, or holds code beside its weights, "
+            "which nearkin never runs. Choose another base."
+        ) from error
+    nn.ModuleDict({"linear": linear}).load_state_dict(weights)
     return nn.Sequential(linear, activation())
