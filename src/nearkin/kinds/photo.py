@@ -2,7 +2,7 @@
 
 import io
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from PIL import Image
@@ -11,6 +11,10 @@ from nearkin.kinds.images import ColourKind
 from nearkin.neighbors import Array
 
 _THUMBNAIL = (112, 112)
+# Cameras give up to 3:2. There the usual crop of 0.875 keeps 51% of the picture, and beyond it less than half.
+_MAX_CROPPED_ASPECT = 1.5
+# From this ratio of the sides on, a picture is a banner, and all of it is kept.
+_MIN_WHOLE_ASPECT = 2.0
 
 
 @dataclass
@@ -21,12 +25,15 @@ class Photo(ColourKind):
     """
 
     name: ClassVar[str] = "photo"
+    format_1_defaults: ClassVar[dict[str, Any]] = ColourKind.format_1_defaults | {"keep_ends": False}
     crop: float = 1.0
     stretch: bool = False
     """Whether to scale the two sides apart, so that a long picture keeps its ends."""
     resample: str = "bilinear"
     rounding: str = "down"
     """Where the cut goes when the margin is odd: "down" as in transformers, or "even" as in timm."""
+    keep_ends: bool = False
+    """Whether the cut widens for a picture longer than 3:2, until from 2:1 on all of it is fitted into `size`."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -47,8 +54,28 @@ class Photo(ColourKind):
         scaled = np.floor(own * (zooms if self.stretch else zooms.max()) + 1e-6)
         corner = (np.floor if self.rounding == "down" else np.rint)((scaled - wanted) / 2)
         box = np.minimum([corner, corner + wanted] * (own / scaled), own).ravel()
-        cut = image.resize(self.size[::-1], Image.Resampling[self.resample.upper()], tuple(box.tolist()))
-        return np.asarray(cut.convert("RGB")).transpose(2, 0, 1)
+        aspect = zooms.max() / zooms.min()
+        if self.keep_ends and aspect > _MAX_CROPPED_ASPECT:
+            cut = self._widened_cut(image, box, aspect)
+        else:
+            cut = self._resized(image, box, wanted)
+        return np.asarray(cut).transpose(2, 0, 1)
+
+    def _widened_cut(self, image: Image.Image, centre_box: Array, aspect: float) -> Image.Image:
+        """Fit more of a long picture than `centre_box` into the frame, half by squeezing and half by padding."""
+        # The box widens gradually, so that two pictures of nearly one shape get nearly one vector.
+        widening = np.interp(aspect, [_MAX_CROPPED_ASPECT, _MIN_WHOLE_ASPECT], [0, 1])
+        box = centre_box + widening * (np.array([0, 0, *image.size]) - centre_box)
+        # Squeezing alone distorts things, and padding alone makes them small. Either finds fewer products.
+        growth = (box[2:] - box[:2]) / (centre_box[2:] - centre_box[:2])
+        sides = np.ceil(np.array(self.size[::-1]) * np.sqrt(growth / growth.max())).astype(int)
+        frame = Image.new("RGB", self.size[::-1], tuple(map(round, self.mean)))
+        frame.paste(self._resized(image, box, sides), tuple(((frame.size - sides) // 2).tolist()))
+        return frame
+
+    def _resized(self, image: Image.Image, box: Array, sides: Array) -> Image.Image:
+        resample = Image.Resampling[self.resample.upper()]
+        return image.resize(tuple(sides.tolist()), resample, tuple(box.tolist())).convert("RGB")
 
     def thumbnails(self, rows: Array) -> list[bytes]:
         files = [io.BytesIO() for _ in rows]

@@ -60,6 +60,8 @@ def open_base(base: Model | str | os.PathLike[str], kind: str | None = None) -> 
         network = load_network(repository, for_signatures=kind == "signature")
     except NoWeightsError as error:
         return _as_onnx(repository, error)
+    if is_preset(name):
+        network.kind = PRESETS[name].prepared(network.kind)
     began, model = time.monotonic(), network.to_model(stages=True)
     return Base(str(repository), model, network.dim, network if network.tuned_share else None, time.monotonic() - began)
 
@@ -73,9 +75,11 @@ def _frozen(model: Model, name: str | None = None) -> Base:
 
 
 def _as_onnx(repository: Repository, otherwise: NearkinError) -> Base:
-    from nearkin.pretrained.sentences import from_published_onnx
+    from nearkin.pretrained.sentences import ONNX_FILE, from_published_onnx
 
     try:
         return _frozen(from_published_onnx(repository), str(repository))
     except NearkinError as error:
+        if (repository.folder / ONNX_FILE).is_file():
+            raise NearkinError(f"{otherwise} Its ONNX file cannot be used instead: {error}") from error
         raise otherwise from error

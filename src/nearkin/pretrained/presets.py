@@ -4,10 +4,12 @@ import logging
 import os
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 from nearkin.errors import MissingExtraError, NearkinError, expect, file_errors
+from nearkin.kinds import Kind
 from nearkin.model import Model
 from nearkin.model.folder import CARD
 
@@ -17,12 +19,12 @@ PHOTO = "facebook/dinov2-small@ed25f3a31f01632728cabb09d1542f84ab7b0056"
 TEXT = "sentence-transformers/all-MiniLM-L6-v2@1110a243fdf4706b3f48f1d95db1a4f5529b4d41"
 SIGNATURE = "timm/resnet50.a1_in1k@767268603ca0cb0bfe326fa87277f19c419566ef"
 _YUNET = (
-    "opencv/face_detection_yunet",
+    "opencv/face_detection_yunet@3cc26e7f1014a5ee5d74a42acee58bafc9d0a310",
     "face_detection_yunet_2023mar.onnx",
     "8f2383e4dd3cfbb4553ea8718107fc0423210dc964f9f4280604804ed2552fa4",
 )
 _SFACE = (
-    "opencv/face_recognition_sface",
+    "opencv/face_recognition_sface@3d7082438a6e4551e840c9b2bb60b71e8da4b524",
     "face_recognition_sface_2021dec.onnx",
     "0ba9fbfa01b5270c96627c4ef784da859931e02f04419c829e83484087c34e79",
 )
@@ -30,12 +32,25 @@ _SFACE_THRESHOLD = 1.128
 _TEXT_AS_ONNX = "Xenova/all-MiniLM-L6-v2@751bff37182d3f1213fa05d7196b954e230abad9"
 
 
-class Preset(NamedTuple):
+@dataclass(frozen=True)
+class Preset:
+    """How a preset is made, cached and prepared."""
+
     make: Callable[[], Model]
     version: int | None
     """Raise it whenever `make` gives other vectors, so that caches are renewed. None needs no cache."""
     trainable: str | None = None
     """The same encoder as PyTorch weights."""
+    preparation: dict[str, Any] = field(default_factory=dict)
+    """Fields of the kind that are set at each load. Changing them needs no new cache, and so no download."""
+
+    def prepared(self, kind: Kind) -> Kind:
+        """Return the publisher's kind, or a cached one, with the preparation that this preset has today.
+
+        A cache may be older than a field, which then has the value that suits stored models. Here it gets its default.
+        """
+        kept = {each.name: getattr(kind, each.name) for each in fields(kind) if each.name not in kind.format_1_defaults}
+        return type(kind)(**kept | self.preparation)
 
 
 def _code() -> Model:
@@ -83,7 +98,7 @@ def face_detector() -> bytes:
 PRESETS = {
     "code": Preset(_code, None),
     "face": Preset(_face, 1),
-    "photo": Preset(_photo, 1, PHOTO),
+    "photo": Preset(_photo, 1, PHOTO, {"keep_ends": True}),
     "text": Preset(_text, 1, TEXT),
 }
 
@@ -102,6 +117,11 @@ def load(model: Model | str | os.PathLike[str]) -> Model:
 
 
 def _preset(name: str) -> Model:
+    model = _cached_or_made(name)
+    return replace(model, kind=PRESETS[name].prepared(model.kind))
+
+
+def _cached_or_made(name: str) -> Model:
     if PRESETS[name].version is None:
         return PRESETS[name].make()
 
