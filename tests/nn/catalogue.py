@@ -1,6 +1,7 @@
 """Every loss, with its slow twin and the same definition in pytorch-metric-learning."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -24,7 +25,7 @@ class Case(NamedTuple):
 def triplet(mining, miner=None):
     exact = mining in ("all", "semihard", "hard")
     return Case(
-        lambda **o: nn.TripletLoss(0.3, mining, **o),
+        partial(nn.TripletLoss, margin=0.3, mining=mining),
         *((twins.triplet, lambda: pml.TripletMarginLoss(0.3), miner) if exact else ()),
     )
 

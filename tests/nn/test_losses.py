@@ -167,7 +167,7 @@ def test_bad_input_names_its_cause():
         nn.ArcFaceLoss(3, DIM)(x, labels)
     with pytest.raises(NearkinError, match="mining must be one of"):
         nn.TripletLoss(mining="hardest")
-    with pytest.warns(UserWarning, match="degrees"):
+    with pytest.raises(NearkinError, match="degrees.*give 28.6"):
         nn.ArcFaceLoss(3, DIM, margin=0.5)
 
 

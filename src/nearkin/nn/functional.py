@@ -7,18 +7,18 @@ import torch
 from torch import Tensor
 
 from nearkin.errors import NearkinError
-from nearkin.nn.inputs import full_precision, widen
+from nearkin.nn.inputs import Scalar, full_precision, widen
 
 Reduction = Literal["mean", "sum", "none"]
 
 
-def triplet_loss(a: Tensor, p: Tensor, n: Tensor, margin: float = 0.2, reduction: Reduction = "mean") -> Tensor:
+def triplet_loss(a: Tensor, p: Tensor, n: Tensor, margin: Scalar = 0.2, reduction: Reduction = "mean") -> Tensor:
     """max(0, d(a, p) − d(a, n) + margin) for each row. Nothing is normalised."""
     return _reduce((distance(a, p) - distance(a, n) + margin).relu(), reduction)
 
 
 def contrastive_loss(
-    u: Tensor, v: Tensor, same: Tensor | bool, margin: float = 1.0, reduction: Reduction = "mean"
+    u: Tensor, v: Tensor, same: Tensor | bool, margin: Scalar = 1.0, reduction: Reduction = "mean"
 ) -> Tensor:
     """d² for a matching pair, max(0, margin − d)² for any other. Nothing is normalised."""
     d = distance(u, v)
@@ -45,31 +45,44 @@ def mean_where(values: Tensor, counted: Tensor) -> Tensor:
     return torch.where(counted, values, 0).sum() / counted.sum().clamp_min(1)
 
 
-def logsumexp(values: Tensor, scale: float = 1.0, dim: int = 1) -> Tensor:
-    """log Σ exp(scale · values), in a third of the passes over memory that torch's own takes."""
+def logsumexp(values: Tensor, scale: Scalar = 1.0, dim: int = 1) -> Tensor:
+    """log Σ exp(scale · values), in a third of the passes over memory that torch's own takes.
+
+    A `scale` that is a tensor must be positive and have no axes. Reading its sign would stall a GPU.
+    """
     return _LogSumExp.apply(values, scale, dim)
 
 
 class _LogSumExp(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, values: Tensor, scale: float, dim: int) -> Tensor:
-        peak = values.amax(dim, keepdim=True) if scale > 0 else values.amin(dim, keepdim=True)
+    def forward(ctx: Any, values: Tensor, scale: Scalar, dim: int) -> Tensor:
+        is_positive = isinstance(scale, Tensor) or scale > 0
+        peak = values.amax(dim, keepdim=True) if is_positive else values.amin(dim, keepdim=True)
         # Terms this small add nothing, and their denormal products would slow a CPU many times over.
         terms = (values - peak).mul_(scale / math.log(2)).clamp_min_(-72).exp2_()
         total = terms.sum(dim, keepdim=True)
-        ctx.save_for_backward(terms, total)
+        ctx.save_for_backward(terms, total, peak)
         ctx.scale, ctx.dim = scale, dim
         return (total.log() + peak * scale).squeeze(dim)
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
-        terms, total = ctx.saved_tensors
-        return terms * (grad.unsqueeze(ctx.dim) * ctx.scale / total), None, None
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor | None, None]:
+        terms, total, peak = ctx.saved_tensors
+        grad, of_scale = grad.unsqueeze(ctx.dim), None
+        if ctx.needs_input_grad[1]:
+            # The slope is the mean of the values under their softmax. They are read back from the clamped terms,
+            # because a masked value is so large that even its tiny weight would swamp the mean.
+            mean = peak + (terms * terms.log()).sum(ctx.dim, keepdim=True) / (total * ctx.scale)
+            of_scale = (grad * mean).sum()
+        return terms * (grad * ctx.scale / total), of_scale, None
 
 
 def with_slopes(value: Tensor, of: Tensor, slopes: Tensor, factor: Tensor) -> Tensor:
-    """A `value` that was worked out without autograd, with the gradient `factor · slopes` towards `of`."""
+    """A `value` that was worked out without autograd, with the gradient `factor · slopes` towards `of`.
+
+    Calls can be nested, for a gradient towards several tensors.
+    """
     return _WithSlopes.apply(value, of, slopes, factor)
 
 
@@ -81,9 +94,9 @@ class _WithSlopes(torch.autograd.Function):
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor, None, None]:
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None, None]:
         slopes, factor = ctx.saved_tensors
-        return None, slopes * (grad * factor), None, None
+        return grad, slopes * (grad * factor), None, None
 
 
 def _reduce(losses: Tensor, reduction: Reduction) -> Tensor:

@@ -9,6 +9,9 @@ from torch import Tensor
 
 from nearkin.errors import NearkinError, expect
 
+Scalar = float | Tensor
+"""A hyper-parameter. A tensor of one element gets its gradient, so a `Parameter` is learned."""
+
 
 def check_batch(embeddings: Tensor, labels: Tensor) -> Tensor:
     """The labels, on the embeddings' device."""
@@ -23,11 +26,27 @@ def check_batch(embeddings: Tensor, labels: Tensor) -> Tensor:
     return labels.to(embeddings.device, torch.long if labels.dtype == torch.bool else None).contiguous()
 
 
-def check_positive(**settings: float) -> None:
+def check_scalars(**settings: Scalar) -> None:
     for name, value in settings.items():
         expect(name, value, Real | Tensor, "a number")
+        if isinstance(value, Tensor) and value.numel() != 1:
+            raise NearkinError(f"{name} must be one number, not a tensor of shape {tuple(value.shape)}.")
+
+
+def check_positive(**settings: Scalar) -> None:
+    check_scalars(**settings)
+    for name, value in settings.items():
         if not value > 0:
             raise NearkinError(f"{name} must be above zero, not {value}.")
+
+
+def scalar(value: Scalar) -> Scalar:
+    """Return a tensor without its axes and in float32 at least, and a plain number as it is."""
+    return widen(value.reshape(())) if isinstance(value, Tensor) else value
+
+
+def detached(value: Scalar) -> Scalar:
+    return value.detach() if isinstance(value, Tensor) else value
 
 
 def is_readable(tensor: Tensor) -> bool:

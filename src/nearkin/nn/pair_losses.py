@@ -9,7 +9,7 @@ from torch.nn.functional import pad, softplus
 
 from nearkin.nn.comparison import FAR, Comparison, Pairs, Triplets, as_mined, compare
 from nearkin.nn.functional import logsumexp, mean_where
-from nearkin.nn.inputs import check_batch, check_positive, full_precision, widen
+from nearkin.nn.inputs import Scalar, check_batch, check_positive, check_scalars, full_precision, scalar, widen
 
 
 class PairLoss(nn.Module):
@@ -60,19 +60,20 @@ class ContrastiveLoss(PairLoss):
 
     euclidean = True
 
-    def __init__(self, margin: float = 1.0, *, squared: bool = True, normalize: bool = True) -> None:
+    def __init__(self, margin: Scalar = 1.0, *, squared: bool = True, normalize: bool = True) -> None:
         super().__init__(normalize)
+        check_scalars(margin=margin)
         self.margin, self.squared = margin, squared
 
     def from_comparison(self, pairs: Comparison) -> Tensor:
-        return _Contrast.apply(pairs.positive, pairs.negative, pairs.is_positive, self.margin, self.squared)
+        return _Contrast.apply(pairs.positive, pairs.negative, pairs.is_positive, scalar(self.margin), self.squared)
 
 
 class _Contrast(torch.autograd.Function):
     """Each term's slope is its gap, or 1 without the squares; so backward is one pass."""
 
     @staticmethod
-    def forward(ctx: Any, near: Tensor, far: Tensor, is_positive: Tensor, margin: float, squared: bool) -> Tensor:
+    def forward(ctx: Any, near: Tensor, far: Tensor, is_positive: Tensor, margin: Scalar, squared: bool) -> Tensor:
         near, inside = near * is_positive, (margin - far).relu_()
         counted = inside.sign()
         pulls, pushes = (near, inside) if squared else (is_positive.to(near.dtype), counted)
@@ -83,10 +84,11 @@ class _Contrast(torch.autograd.Function):
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None, None, None]:
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None, Tensor | None, None]:
         pulls, pushes, positives, negatives = ctx.saved_tensors
         grad = grad * ctx.power
-        return pulls * (grad / positives), pushes * (-grad / negatives), None, None, None
+        of_far = pushes * (-grad / negatives)
+        return pulls * (grad / positives), of_far, None, -of_far.sum() if ctx.needs_input_grad[3] else None, None
 
 
 class NTXentLoss(PairLoss):
@@ -95,14 +97,15 @@ class NTXentLoss(PairLoss):
     Each positive pair is classified against its anchor's negatives.
     """
 
-    def __init__(self, temperature: float = 0.07, *, normalize: bool = True) -> None:
+    def __init__(self, temperature: Scalar = 0.07, *, normalize: bool = True) -> None:
         super().__init__(normalize)
         check_positive(temperature=temperature)
         self.temperature = temperature
 
     def from_comparison(self, pairs: Comparison) -> Tensor:
-        rivals = logsumexp(pairs.negative, 1 / self.temperature)
-        return mean_where(softplus(rivals[:, None] - pairs.positive / self.temperature), pairs.is_positive)
+        temperature = scalar(self.temperature)
+        rivals = logsumexp(pairs.negative, 1 / temperature)
+        return mean_where(softplus(rivals[:, None] - pairs.positive / temperature), pairs.is_positive)
 
 
 class SupConLoss(PairLoss):
@@ -111,14 +114,15 @@ class SupConLoss(PairLoss):
     Each positive is classified against all other items, the other positives among them.
     """
 
-    def __init__(self, temperature: float = 0.1, *, normalize: bool = True) -> None:
+    def __init__(self, temperature: Scalar = 0.1, *, normalize: bool = True) -> None:
         super().__init__(normalize)
         check_positive(temperature=temperature)
         self.temperature = temperature
 
     def from_comparison(self, pairs: Comparison) -> Tensor:
-        logits, positives = pairs.positive / self.temperature, pairs.is_positive.sum(1)
-        everything = torch.logaddexp(_over_positives(logits, pairs), logsumexp(pairs.negative, 1 / self.temperature))
+        temperature = scalar(self.temperature)
+        logits, positives = pairs.positive / temperature, pairs.is_positive.sum(1)
+        everything = torch.logaddexp(_over_positives(logits, pairs), logsumexp(pairs.negative, 1 / temperature))
         losses = everything - (logits * pairs.is_positive).sum(1) / positives.clamp_min(1)
         return mean_where(losses, (positives > 0) & pairs.negatives.any())
 
@@ -126,31 +130,35 @@ class SupConLoss(PairLoss):
 class MultiSimilarityLoss(PairLoss):
     """Wang et al., "Multi-similarity loss with general pair weighting for deep metric learning", 2019."""
 
-    def __init__(self, alpha: float = 2.0, beta: float = 50.0, base: float = 0.5, *, normalize: bool = True) -> None:
+    def __init__(self, alpha: Scalar = 2.0, beta: Scalar = 50.0, base: Scalar = 0.5, *, normalize: bool = True) -> None:
         super().__init__(normalize)
         check_positive(alpha=alpha, beta=beta)
+        check_scalars(base=base)
         self.alpha, self.beta, self.base = alpha, beta, base
 
     def from_comparison(self, pairs: Comparison) -> Tensor:
-        pull = softplus(_over_positives(self.alpha * (self.base - pairs.positive), pairs)) / self.alpha
-        push = softplus(logsumexp(pairs.negative, self.beta) - self.beta * self.base) / self.beta
+        alpha, beta, base = scalar(self.alpha), scalar(self.beta), scalar(self.base)
+        pull = softplus(_over_positives(alpha * (base - pairs.positive), pairs)) / alpha
+        push = softplus(logsumexp(pairs.negative, beta) - beta * base) / beta
         return (pull + push).mean()
 
 
 class CircleLoss(PairLoss):
     """Sun et al., "Circle loss: a unified perspective of pair similarity optimization", 2020."""
 
-    def __init__(self, m: float = 0.4, gamma: float = 80.0, *, normalize: bool = True) -> None:
+    def __init__(self, m: Scalar = 0.4, gamma: Scalar = 80.0, *, normalize: bool = True) -> None:
         super().__init__(normalize)
         check_positive(gamma=gamma)
+        check_scalars(m=m)
         self.m, self.gamma = m, gamma
 
     def from_comparison(self, pairs: Comparison) -> Tensor:
-        positive_weights = (1 + self.m - pairs.positive.detach()).relu_()
+        m, gamma = scalar(self.m), scalar(self.gamma)
+        positive_weights = (1 + m - pairs.positive.detach()).relu_()
         # Not quite zero, so that an entry at -FAR stays out of the sum.
-        negative_weights = (pairs.negative.detach() + self.m).clamp_min_(1e-12)
-        pull = _over_positives(self.gamma * positive_weights * (1 - self.m - pairs.positive), pairs)
-        push = logsumexp((pairs.negative - self.m).mul_(negative_weights), self.gamma)
+        negative_weights = (pairs.negative.detach() + m).clamp_min_(1e-12)
+        pull = _over_positives(gamma * positive_weights * (1 - m - pairs.positive), pairs)
+        push = logsumexp((pairs.negative - m).mul_(negative_weights), gamma)
         return mean_where(softplus(pull + push), pairs.usable)
 
 
@@ -162,8 +170,9 @@ class LiftedStructureLoss(PairLoss):
 
     euclidean = True
 
-    def __init__(self, margin: float = 1.0, *, normalize: bool = True) -> None:
+    def __init__(self, margin: Scalar = 1.0, *, normalize: bool = True) -> None:
         super().__init__(normalize)
+        check_scalars(margin=margin)
         self.margin = margin
 
     def from_comparison(self, pairs: Comparison) -> Tensor:
@@ -171,7 +180,7 @@ class LiftedStructureLoss(PairLoss):
         closest = logsumexp(pairs.negative, -1.0)
         # A reference beyond the batch has no negatives of its own.
         of_partner = pad(closest, (0, references - anchors), value=-FAR)[pairs.positive_index]
-        violations = torch.logaddexp(closest[:, None], of_partner) + self.margin + pairs.positive
+        violations = torch.logaddexp(closest[:, None], of_partner) + scalar(self.margin) + pairs.positive
         return mean_where(violations.relu().square() / 2, pairs.is_positive)
 
 

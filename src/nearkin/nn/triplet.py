@@ -5,6 +5,7 @@ from torch import Tensor
 
 from nearkin.nn.comparison import FAR, Comparison, Pairs, Triplets, compare
 from nearkin.nn.functional import with_slopes
+from nearkin.nn.inputs import Scalar, check_scalars, detached, scalar
 from nearkin.nn.mining import MINING, check_mining, choose
 from nearkin.nn.pair_losses import PairLoss
 
@@ -27,9 +28,10 @@ class TripletLoss(PairLoss):
 
     euclidean = True
 
-    def __init__(self, margin: float = 0.2, mining: str = "all", *, normalize: bool = True) -> None:
+    def __init__(self, margin: Scalar = 0.2, mining: str = "all", *, normalize: bool = True) -> None:
         super().__init__(normalize)
         check_mining(mining, MINING)
+        check_scalars(margin=margin)
         self.margin, self.mining = margin, mining
         self.active = torch.zeros(())
 
@@ -47,20 +49,22 @@ class TripletLoss(PairLoss):
             chosen = torch.cat(choose(pairs, self.mining, anchors.shape[1]))
             gaps, considered = rows.index_select(0, chosen).unflatten(0, (2, -1)) - anchors, pairs.usable
         distances = torch.linalg.vector_norm(gaps.detach(), dim=2)  # to the positives, then to the negatives
-        losses = (distances[0] - distances[1]).add_(self.margin).relu_().mul_(considered)
+        margin = scalar(self.margin)
+        losses = (distances[0] - distances[1]).add_(detached(margin)).relu_().mul_(considered)
         counted = losses.sign()
         active = counted.sum()
         self.active, share = active / considered.sum().clamp_min_(1), active.clamp_min(1).reciprocal_()
         factors = torch.stack([counted, -counted]).mul_(share).div_(distances.clamp_min_(1e-12))
-        return with_slopes(losses.sum() * share, gaps, gaps.detach(), factors[:, :, None])
+        loss = with_slopes(losses.sum() * share, gaps, gaps.detach(), factors[:, :, None])
+        return with_slopes(loss, margin, active, share) if isinstance(margin, Tensor) else loss
 
     def from_comparison(self, pairs: Comparison) -> Tensor:
         # Summed over the active triplets, the loss is linear in the distances. So it is enough to
         # count how many active triplets each distance takes part in.
         positive, order = torch.where(pairs.is_positive, pairs.positive.detach(), -FAR).sort(1)
         positive, order = positive[:, 1:], order[:, 1:]  # no anchor is its own positive
-        negative = pairs.negative.detach()
-        limits = positive + self.margin
+        negative, margin = pairs.negative.detach(), scalar(self.margin)
+        limits = positive + detached(margin)
         of_negative = torch.zeros_like(negative)
         of_positive = _count_below(negative, limits, of_negative, 1)
         if self.mining == "semihard":
@@ -68,7 +72,7 @@ class TripletLoss(PairLoss):
         active = of_positive.sum()
         self.active = active / (pairs.is_positive.sum(1) * pairs.negatives).sum().clamp_min(1)
         share = 1 / active.clamp_min(1)
-        pull = (of_positive * (pairs.positive.gather(1, order) + self.margin)).sum()
+        pull = (of_positive * (pairs.positive.gather(1, order) + margin)).sum()
         push = with_slopes(torch.linalg.vecdot(of_negative, negative).sum() * share, pairs.negative, of_negative, share)
         return pull * share - push
 
