@@ -6,11 +6,13 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar, copy_context
 from copy import copy
-from functools import cache
 from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+
+from nearkin.blas import blas_threads
+from nearkin.quota import cpu_quota
 
 Array = NDArray[Any]
 T = TypeVar("T")
@@ -21,16 +23,17 @@ _STRETCH = 30_000
 _IN_CACHE = 100_000
 _FEW_MINIMA = 16
 _FOLD = 32
-# The limit on BLAS threads is process-wide, so two scans must not restore it across each other.
+# A scan takes all cores and a block of memory for each, so a second one waits its turn.
 _ONE_SCAN = threading.Lock()
 _ONE_CORE = ContextVar("one core", default=False)
 
 
 def cores() -> int:
-    """How many processors the present work may use."""
+    """How many processors the present work may use, within the process's affinity and its CPU quota."""
     if _ONE_CORE.get():
         return 1
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    visible = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(visible, cpu_quota() or visible)
 
 
 def with_one_core(work: Callable[[], T]) -> T:
@@ -55,6 +58,7 @@ class Points:
         ones = np.ones(len(vectors), vectors.dtype)
         self._columns = np.column_stack([-2 * centred, ones, np.vecdot(centred, centred)])
 
+    @blas_threads()
     def squared_distances(self, queries: Array) -> Array:
         """An array (queries, points). Rounding can leave an entry slightly below zero."""
         centred = queries - self._centre
@@ -70,7 +74,7 @@ class Points:
 
         if len(queries) <= size:
             return [block(slice(0, len(queries)))]
-        with _ONE_SCAN, _thread_pools().limit(limits=1, user_api="blas"), ThreadPoolExecutor(cores()) as pool:
+        with _ONE_SCAN, blas_threads(1), ThreadPoolExecutor(cores()) as pool:
             return list(pool.map(block, slices(len(queries), size)))
 
     def nearest(self, queries: Array, k: int) -> tuple[Array, Array]:
@@ -119,6 +123,7 @@ class PointsInPlace(Points):
                 best = closest(np.hstack([best[0], distances]), np.hstack([best[1], found + rows.start]), k)
         return best
 
+    @blas_threads()
     def squared_distances(self, queries: Array) -> Array:
         centred = queries - self._centre
         squared = (-2 * centred) @ self.vectors.T
@@ -204,10 +209,3 @@ def _centre(vectors: Array) -> Array:
 
 def _worth_folding(width: int, k: int) -> bool:
     return width > 8 * _FOLD * k
-
-
-@cache
-def _thread_pools() -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController()

@@ -53,21 +53,20 @@ class Approximate:
     """Threads may share it."""
 
     def __init__(self, cells: Cells, vectors: Array, tuning: Tuning) -> None:
-        import faiss
-
         self.tuning, self._vectors, self._centres = tuning, vectors, cells.points()
         self._copies = cells.copies
         self._order_of_dims = np.array(cells.dims)
         count, coder = len(cells.centres), quantizer(cells.codebook)
-        self._unused = faiss.IndexFlatL2(coder.d)  # faiss wants to choose cells itself, and is never asked to
-        plain: Any = faiss.IndexIVFPQ(self._unused, coder.d, count, coder.M, 4)
-        plain.pq, plain.by_residual, plain.is_trained = coder, False, True
-        for cell, places in members(cells.homes.ravel(), range(count)):
-            rows = places // 2
-            codes = cells.codes.take(rows, axis=0)
-            plain.ntotal += len(rows)
-            plain.invlists.add_entries(cell, len(rows), faiss.swig_ptr(rows), faiss.swig_ptr(codes))
-        self._codes: Any = faiss.IndexIVFPQFastScan(plain)
+        with on_one_core() as faiss:
+            self._unused = faiss.IndexFlatL2(coder.d)  # faiss wants to choose cells itself, and is never asked to
+            plain = faiss.IndexIVFPQ(self._unused, coder.d, count, coder.M, 4)
+            plain.pq, plain.by_residual, plain.is_trained = coder, False, True
+            for cell, places in members(cells.homes.ravel(), range(count)):
+                rows = places // 2
+                codes = cells.codes.take(rows, axis=0)
+                plain.ntotal += len(rows)
+                plain.invlists.add_entries(cell, len(rows), faiss.swig_ptr(rows), faiss.swig_ptr(codes))
+            self._codes = faiss.IndexIVFPQFastScan(plain)
         self._codes.orig_invlists = None
 
     def tuned(self, trial: "Trial", homes: Array) -> Tuning | None:
@@ -189,10 +188,9 @@ class Allowed:
     """A mask of rows, as faiss takes it."""
 
     def __init__(self, mask: Array) -> None:
-        import faiss
-
         self.share, self._bits = float(np.count_nonzero(mask) / len(mask)), np.packbits(mask, bitorder="little")
-        self.selector = faiss.IDSelectorBitmap(len(self._bits), faiss.swig_ptr(self._bits))
+        with on_one_core() as faiss:
+            self.selector = faiss.IDSelectorBitmap(len(self._bits), faiss.swig_ptr(self._bits))
 
 
 class Trial(NamedTuple):

@@ -6,7 +6,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from nearkin.blas import blas_threads
 from nearkin.neighbors import Array, Points, PointsInPlace, pop_smallest
+from nearkin.openmp import prepare_openmp
 
 NO_CELL = 0xFFFF
 
@@ -31,6 +33,7 @@ class Cells(NamedTuple):
     codes: Array
 
     @classmethod
+    @blas_threads()
     def fitted(cls, vectors: Array) -> Self:
         count = min(int(len(vectors) ** 0.6), NO_CELL)
         chosen = np.random.default_rng(0).choice(len(vectors), min(len(vectors), count * _SAMPLE_A_CELL), replace=False)
@@ -77,11 +80,10 @@ def members(homes: Array, cells: Iterable[int]) -> Iterator[tuple[int, Array]]:
 
 
 def quantizer(codebook: Array) -> Any:
-    import faiss
-
     parts, _, width = codebook.shape
-    made = faiss.ProductQuantizer(parts * width, parts, 4)
-    faiss.copy_array_to_vector(codebook.ravel(), made.centroids)
+    with on_one_core() as faiss:
+        made = faiss.ProductQuantizer(parts * width, parts, 4)
+        faiss.copy_array_to_vector(codebook.ravel(), made.centroids)
     return made
 
 
@@ -95,7 +97,11 @@ def dealt(vectors: Array, dims: Array) -> Array:
 
 @contextmanager
 def on_one_core() -> Iterator[Any]:
-    """faiss, held to the calling thread. Its own threads would fight NumPy's, which spin after each product."""
+    """Give faiss, held to the calling thread. Every use of faiss goes through here.
+
+    Its own threads would fight NumPy's, which spin after each product, and on macOS they crash beside torch.
+    """
+    prepare_openmp()
     import faiss
 
     before = faiss.omp_get_max_threads()

@@ -4,6 +4,7 @@ import cv2
 import numpy as np
 
 from nearkin.errors import ItemError
+from nearkin.kinds.opencv_threads import opencv_threads
 from nearkin.neighbors import Array
 
 _LEAST_CONTRAST = 0.1
@@ -15,6 +16,7 @@ _BLANK = "no signature stands out from the paper. Check the scan, and the region
 _NO_PAPER = "no signature on plain paper shows in it. Give a scan, or a photo of the paper alone in even light."
 
 
+@opencv_threads()
 def ink_of(grey: Array) -> tuple[Array, tuple[int, int]]:
     """The signature alone, cut to its bounds: 0 for paper and 1 for the pen's usual depth. With its left and top."""
     depth = _depth(grey)

@@ -10,6 +10,10 @@ from nearkin.data import item_name
 from nearkin.neighbors import cores
 
 _PROCESSES_FROM_FILES, _MOST_PROCESSES = 4_000, 8
+# There is a worker for each core already, so the libraries inside one get no threads of their own.
+_ONE_THREAD = dict.fromkeys(
+    ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), "1"
+)
 
 
 def in_a_thread(function: Callable[[Any], Any], arguments: Iterable[Any]) -> Iterator[Any]:
@@ -37,7 +41,7 @@ def processes() -> Iterator[Executor]:
     # Unlike multiprocessing, loky does not run the user's script again in each worker.
     from loky import ProcessPoolExecutor
 
-    pool = ProcessPoolExecutor(min(cores(), _MOST_PROCESSES))
+    pool = ProcessPoolExecutor(min(cores(), _MOST_PROCESSES), env=_ONE_THREAD)
     try:
         yield pool
     finally:

@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from nearkin.blas import blas_threads
 from nearkin.errors import NearkinError
 from nearkin.neighbors import Array
 
@@ -22,6 +23,7 @@ class Mahalanobis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
     n_components: int | None
     components_: Array
 
+    @blas_threads()
     def transform(self, X: Any) -> Array:
         """Rows whose Euclidean distances are the learned ones."""
         check_is_fitted(self)

@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.covariance import ledoit_wolf_shrinkage
 from sklearn.utils.validation import check_array, validate_data
 
+from nearkin.blas import blas_threads
 from nearkin.linear.base import EstimatorError, Mahalanobis, refusals
 from nearkin.neighbors import Array
 
@@ -51,6 +52,7 @@ class _ClosedForm(Mahalanobis):
         X = X - X[0]  # leaves a constant column at exactly zero
         return self._solve(residuals(X, codes), X - X.mean(axis=0))
 
+    @blas_threads()
     def _solve(self, alike: Array, unlike: Array) -> Self:
         rank, scale = self._rank(), np.sqrt(np.mean(unlike**2, axis=0))
         # In units of each column's spread, so that shrinkage does not depend on the user's units.

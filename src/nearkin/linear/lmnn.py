@@ -7,6 +7,7 @@ import numba
 import numpy as np
 from sklearn.utils import check_random_state
 
+from nearkin.blas import blas_threads
 from nearkin.linear.base import EstimatorError, Mahalanobis
 from nearkin.linear.closed_form import WithinClassWhitening
 from nearkin.neighbors import Array, Points, slices
@@ -39,6 +40,7 @@ class LMNN(Mahalanobis):
         self.n_neighbors, self.n_components, self.push_weight = n_neighbors, n_components, push_weight
         self.max_iter, self.random_state = max_iter, random_state
 
+    @blas_threads()
     def fit(self, X: Any, y: Any) -> Self:
         X, codes = self._labelled(X, y)
         if not all(isinstance(each, Integral) and each >= 1 for each in (self.n_neighbors, self.max_iter)):

@@ -14,7 +14,7 @@ from nearkin.environment import environment, quiet
 from nearkin.errors import NearkinError, require_extra
 from nearkin.model.bulk import Converted, Workers, encode_piece
 from nearkin.model.model import Model
-from nearkin.neighbors import with_one_core
+from nearkin.neighbors import cores, with_one_core
 
 _QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_DATA_DISABLE_PROGRESS_BARS": "1"}
 # A cluster that is started here listens on the loopback interface alone. Even with its reports off, Ray asks the
@@ -33,7 +33,7 @@ def on_ray(address: str | None, model: Model) -> Iterator[Workers | None]:
         import ray.data
 
         if is_own := not ray.is_initialized():
-            options: dict[str, Any] = {"include_dashboard": False} if address == "local" else {}
+            options: dict[str, Any] = {"include_dashboard": False, "num_cpus": cores()} if address == "local" else {}
             try:
                 ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
             except (ConnectionError, ValueError) as error:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from importlib import import_module
 
+from nearkin.blas import blas_threads
 from nearkin.errors import CollapseError, MissingExtraError
 from nearkin.kinds import Kind
 from nearkin.kinds.images import ImageKind
@@ -34,6 +35,7 @@ def warm_up(kind: Kind, recipe: Recipe) -> None:
     import_module("nearkin.report.plots")
 
 
+@blas_threads()
 def climb(task: Task, start: Start | None, recipe: Recipe, budget: Budget, place: Place) -> Candidate:
     """The best candidate on held-out items, among those that the recipe allows. Of equals, the simplest."""
     rungs = (

@@ -11,6 +11,7 @@ from torch.nn.functional import avg_pool2d, normalize
 
 from nearkin.kinds.face import Face
 from nearkin.nn import ConvNet
+from nearkin.nn.threads import torch_threads
 from nearkin.pretrained.deep.export import as_model, to_onnx
 from nearkin.training.deep.batches import USUAL_SIZE, Batches
 from nearkin.training.deep.checkpoint import Checkpoint
@@ -26,11 +27,13 @@ _FINISHING_SECONDS, _SECONDS_AN_ITEM = 4.0, 2e-4
 
 
 @cache
+@torch_threads()
 def warm_up() -> None:
     """Check the exporter before any time is spent. It also makes the real export quick."""
     to_onnx(nn.ReLU().eval(), np.zeros((2, 1), np.float32), [0])
 
 
+@torch_threads()
 def train_network(task: Task, recipe: Recipe, budget: Budget, place: Place) -> list[Candidate]:
     """The network, and any variant of it."""
     warm_up()

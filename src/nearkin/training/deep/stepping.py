@@ -16,6 +16,7 @@ from nearkin.errors import NearkinError
 from nearkin.model import Model
 from nearkin.nn import AcrossRanks
 from nearkin.nn.inputs import widen
+from nearkin.nn.threads import torch_threads
 from nearkin.training.deep import ranks
 from nearkin.training.deep.batches import Batches
 from nearkin.training.deep.objective import Objective
@@ -64,6 +65,7 @@ class Stepper:
             gradient.copy_(mean.view(gradient.shape))
 
 
+@torch_threads()
 def on_all_ranks(train: Callable[[], Model]) -> Model:
     """Every rank gets the model, or an error."""
     with ranks.together():

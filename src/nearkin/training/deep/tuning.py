@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from nearkin.kinds.vector import Vector
 from nearkin.model.head import Head, Layer
 from nearkin.neighbors import Array
+from nearkin.nn.threads import torch_threads
 from nearkin.pretrained.deep.network import Pretrained
 from nearkin.training.deep.batches import Batches
 from nearkin.training.deep.checkpoint import Checkpoint
@@ -36,6 +37,7 @@ class _Noise(nn.Module):
         return vectors + torch.randn_like(vectors) if self.training else vectors
 
 
+@torch_threads()
 def train_head(
     task: Task, features: Features, whitening: Layer, recipe: Recipe, budget: Budget
 ) -> tuple[Head, dict[str, Any]]:
@@ -62,6 +64,7 @@ def train_head(
     return (first, *layers), loop.details
 
 
+@torch_threads()
 def fine_tune(
     task: Task, network: Pretrained, frozen: Array, recipe: Recipe, budget: Budget, place: Place, reserve: float
 ) -> tuple[dict[str, Any], Array]:

@@ -1,0 +1,48 @@
+"""Letting faiss and torch share a process on macOS, where the wheel of each has its own copy of libomp.
+
+Two things go wrong there. The copy that starts second aborts with "OMP: Error #15", unless KMP_DUPLICATE_LIB_OK is
+set. And its worker threads crash in `__kmp_suspend_64`, a weak symbol that the loader binds to the copy that was
+loaded first (github.com/pytorch/pytorch/issues/149201). So only the first copy may ever start threads.
+
+nearkin runs faiss on the calling thread alone, and therefore makes torch's copy the first.
+"""
+
+import ctypes
+import os
+import sys
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+
+
+def prepare_openmp() -> None:
+    """Call this before importing faiss or torch. It does nothing unless torch's wheel for macOS is installed."""
+    if runtime := _torch_runtime():
+        # It stays set, because a copy reads it when it first runs. scikit-learn sets it in the same way.
+        os.environ.setdefault("KMP_DUPLICATE_LIB_OK", "True")
+        _load_first(runtime)
+
+
+def torch_may_start_threads() -> bool:
+    """Return False where the program itself imported faiss first, so that torch's copy can only be the second."""
+    runtime = _torch_runtime()
+    return runtime is None or _load_first(runtime)
+
+
+@cache
+def _torch_runtime() -> Path | None:
+    """Find the copy without importing torch, which takes seconds. conda's torch has none, and shares faiss's."""
+    spec = find_spec("torch")
+    if spec is None or spec.origin is None:
+        return None
+    runtime = Path(spec.origin).parent / "lib" / "libomp.dylib"
+    return runtime if runtime.is_file() else None
+
+
+@cache
+def _load_first(runtime: Path) -> bool:
+    """Load torch's copy without starting it, and return whether it came before faiss's."""
+    imported = [name for name in list(sys.modules) if name in ("faiss", "torch")]
+    # The loader passes over a library that was opened locally when it binds weak symbols.
+    ctypes.CDLL(os.fspath(runtime), ctypes.RTLD_GLOBAL)
+    return imported[:1] != ["faiss"]
