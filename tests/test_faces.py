@@ -185,18 +185,25 @@ def test_a_face_model_adapts_and_learns_from_scratch(model, photo, detector, tmp
         nearkin.load(tmp_path / "new").embed(photo())
 
 
-def test_offline_only_cut_faces_are_learned_from_scratch(tmp_path, monkeypatch):
+def test_offline_only_cut_faces_are_learned_from_scratch(tmp_path, monkeypatch, cli):
     def offline():
         raise NearkinError("There is no network.")
 
     monkeypatch.setattr(choosing, "face_detector", offline)
     labels, rng = np.repeat(range(8), 4), np.random.default_rng(0)
     noise = list(rng.integers(256, size=(32, 112, 112), dtype=np.uint8))
-    with pytest.raises(NearkinError, match="--detector"):
-        nearkin.train((noise, labels), tmp_path / "m", kind="face", steps=2)
-    nearkin.train(
-        ([face(*each) for each in zip(labels, range(32), strict=True)], labels), tmp_path / "m", kind="face", steps=24
-    )
+    cut = [face(*each) for each in zip(labels, range(32), strict=True)]
+    for photos in (noise, cut):
+        with pytest.raises(NearkinError, match="cannot be downloaded.*--detector none"):
+            nearkin.train((photos, labels), tmp_path / "m", kind="face", steps=2)
+    with pytest.raises(NearkinError, match="not all cut to the face"):
+        nearkin.train((noise, labels), tmp_path / "m", kind="face", steps=2, detector="none")
+    assert not list(tmp_path.iterdir())
+    for number, (image, label) in enumerate(zip(cut, labels, strict=True)):
+        (folder := tmp_path / "people" / str(label)).mkdir(parents=True, exist_ok=True)
+        image.save(folder / f"{number}.png")
+    options = "--kind", "face", "--detector", "none", "--steps", 24
+    assert cli("train", tmp_path / "people", "-o", tmp_path / "m", *options).status == 0
     model = nearkin.load(tmp_path / "m")
     assert (
         model.compare(face(50), face(50, 1), threshold=0).distance

@@ -27,6 +27,7 @@ from nearkin.warning import warn
 log = logging.getLogger(__name__)
 
 _ENOUGH_IDENTITIES = 20
+_NO_DETECTOR = "none"
 # A network that learns from few people needs the whole head, not only the middle of the face.
 _FACE_SIZE, _FACE_ZOOM = (56, 48), 0.32
 _FACE_TONES = (118.0,), (60.0,)  # mean and std
@@ -114,6 +115,15 @@ def _fitted_kind(name: str | None, dataset: Dataset, detector: str | os.PathLike
 
 
 def _face(some: Any, detector: str | os.PathLike[str] | None) -> Face:
+    # The command line gives it as a path.
+    if detector is not None and os.fspath(detector) == _NO_DETECTOR:
+        average = Face.average_of(some)
+        if average is None:
+            raise NearkinError(
+                "These photos are not all cut to the face and framed alike, so they need a detector. "
+                "Leave --detector out to download one, or name a YuNet file with it."
+            )
+        return Face(_FACE_SIZE, *_FACE_TONES, average=average)
     if detector is not None:
         with file_errors(f"read the detector {detector}"):
             onnx = Path(detector).read_bytes()
@@ -121,14 +131,10 @@ def _face(some: Any, detector: str | os.PathLike[str] | None) -> Face:
         try:
             onnx = face_detector()
         except NearkinError as error:
-            average = Face.average_of(some)
-            if average is None:
-                raise NearkinError(f"{error} --detector names a YuNet file of your own.") from error
-            warn(
-                "The face detector cannot be downloaded. These photos are cut to the face already, so the model "
-                "will take only photos that are cut like them. --detector names a YuNet file."
-            )
-            return Face(_FACE_SIZE, *_FACE_TONES, average=average)
+            raise NearkinError(
+                f"The face detector cannot be downloaded. {error} Name a YuNet file with --detector. "
+                "If every photo is cut to the face already, now and in use, give --detector none."
+            ) from error
     landmarks = (np.array(USUAL_LANDMARKS) - (56, 60)) * _FACE_ZOOM + np.divide(_FACE_SIZE[::-1], 2)
     return Face(_FACE_SIZE, *_FACE_TONES, landmarks=landmarks.tolist(), detector=onnx)
 
