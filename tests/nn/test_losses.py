@@ -136,6 +136,15 @@ def test_it_compiles_to_one_graph(name):
     assert results[1][1].isfinite().all()
 
 
+@every_loss
+@pytest.mark.parametrize("normalized", [True, False])
+def test_a_second_derivative_is_refused(name, normalized):
+    x, labels = batch()
+    value = CASES[name].make(normalize=normalized)(x.requires_grad_(), labels)
+    with pytest.raises(NearkinError, match="second derivatives"):
+        torch.autograd.grad(value, x, create_graph=True)
+
+
 @pytest.mark.parametrize("name", PAIR_CASES)
 def test_pair_losses_take_any_integers_as_labels(name):
     x, labels = batch()

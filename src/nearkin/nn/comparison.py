@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from nearkin.errors import NearkinError
-from nearkin.nn.inputs import full_precision, is_readable
+from nearkin.nn.inputs import first_order, full_precision, is_readable
 
 # Finite, so that 0 · FAR is 0; and small enough to be scaled in float32.
 FAR = 1e30
@@ -116,7 +116,7 @@ class _Split(torch.autograd.Function):
         return gathered, matrix.clone() if torch.compiler.is_compiling() else matrix
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
+    @first_order
     def backward(ctx: Any, of_gathered: Tensor, of_matrix: Tensor) -> tuple[Tensor, None, None, None]:
         others, index, *distances = ctx.saved_tensors
         count = len(index)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from nearkin.errors import NearkinError
-from nearkin.nn.inputs import Scalar, full_precision, widen
+from nearkin.nn.inputs import Scalar, first_order, full_precision, widen
 
 Reduction = Literal["mean", "sum", "none"]
 
@@ -66,7 +66,7 @@ class _LogSumExp(torch.autograd.Function):
         return (total.log() + peak * scale).squeeze(dim)
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
+    @first_order
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor | None, None]:
         terms, total, peak = ctx.saved_tensors
         grad, of_scale = grad.unsqueeze(ctx.dim), None
@@ -93,7 +93,7 @@ class _WithSlopes(torch.autograd.Function):
         return value.clone()
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
+    @first_order
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None, None]:
         slopes, factor = ctx.saved_tensors
         return grad, slopes * (grad * factor), None, None

@@ -1,5 +1,6 @@
 """The door of every loss."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from numbers import Real
 from typing import Any
@@ -60,6 +61,20 @@ def widen(vectors: Tensor, *, normalize: bool = False) -> Tensor:
     return _Normalize.apply(vectors) if normalize else vectors
 
 
+def first_order(backward: Callable[..., Any]) -> Callable[..., Any]:
+    """Mark a backward pass that cannot be differentiated again.
+
+    torch's `once_differentiable` takes such a gradient for a constant, which gives wrong second derivatives.
+    """
+
+    def checked(ctx: Any, *gradients: Tensor) -> Any:
+        if torch.is_grad_enabled() and not torch.compiler.is_compiling():
+            raise NearkinError("The losses of nearkin.nn have no second derivatives. Leave create_graph=True out.")
+        return backward(ctx, *gradients)
+
+    return checked
+
+
 class _Normalize(torch.autograd.Function):
     """A third of the operations that autograd would record, which is what a small batch spends its time on."""
 
@@ -72,7 +87,7 @@ class _Normalize(torch.autograd.Function):
         return unit
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
+    @first_order
     def backward(ctx: Any, grad: Tensor) -> Tensor:
         unit, length = ctx.saved_tensors
         return torch.addcmul(grad, unit, (grad * unit).sum(-1, keepdim=True), value=-1).div_(length)

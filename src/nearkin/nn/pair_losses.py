@@ -9,7 +9,16 @@ from torch.nn.functional import pad, softplus
 
 from nearkin.nn.comparison import FAR, Comparison, Pairs, Triplets, as_mined, compare
 from nearkin.nn.functional import logsumexp, mean_where
-from nearkin.nn.inputs import Scalar, check_batch, check_positive, check_scalars, full_precision, scalar, widen
+from nearkin.nn.inputs import (
+    Scalar,
+    check_batch,
+    check_positive,
+    check_scalars,
+    first_order,
+    full_precision,
+    scalar,
+    widen,
+)
 
 
 class PairLoss(nn.Module):
@@ -83,7 +92,7 @@ class _Contrast(torch.autograd.Function):
         return near.flatten() @ pulls.flatten() / positives + inside.flatten() @ pushes.flatten() / negatives
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
+    @first_order
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None, Tensor | None, None]:
         pulls, pushes, positives, negatives = ctx.saved_tensors
         grad = grad * ctx.power
