@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 import torch
+from toy import stored_bytes
 
 import nearkin
 from nearkin import NearkinError
@@ -66,6 +67,26 @@ def test_ctrl_c_saves_the_best_so_far_and_resume_ends_where_one_run_would(small,
     assert not (tmp_path / "m.checkpoint").exists()
     with pytest.raises(NearkinError, match="is finished"):
         nearkin.train(small, tmp_path / "m", steps=16, seed=3, resume=True)
+
+
+def test_no_slip_loses_a_finished_model_or_an_unfinished_run(small, reference, tmp_path, monkeypatch):
+    def interrupted(self, step, *place, original=Batches.draw):
+        if step == 3:
+            raise KeyboardInterrupt
+        return original(self, step, *place)
+
+    reference.save(tmp_path / "m")
+    with monkeypatch.context() as patch:
+        patch.setattr(Batches, "draw", interrupted)
+        with pytest.raises(NearkinError, match="keeps the finished model.*--resume"):
+            nearkin.train(small, tmp_path / "m", steps=8)
+    assert nearkin.load(tmp_path / "m").fingerprint == reference.fingerprint
+    before = stored_bytes(tmp_path)
+    with pytest.raises(NearkinError, match="unfinished run.*--resume.*--force"):
+        nearkin.train(small, tmp_path / "m", steps=8)
+    assert stored_bytes(tmp_path) == before
+    assert nearkin.train(small, tmp_path / "m", steps=2, force=True).training["steps"] == 2
+    assert not (tmp_path / "m.checkpoint").exists()
 
 
 def test_resume_goes_on_after_a_kill(small, tmp_path, cli):

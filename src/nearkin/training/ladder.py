@@ -11,6 +11,7 @@ from nearkin.errors import CollapseError, MissingExtraError
 from nearkin.kinds import Kind
 from nearkin.kinds.images import ImageKind
 from nearkin.training.adapting import Start, adapted_candidates
+from nearkin.training.earlier import check_may_save_interrupted
 from nearkin.training.settings import Budget, Place, Recipe
 from nearkin.training.task import Candidate, Score, Task
 from nearkin.warning import warn
@@ -57,7 +58,10 @@ def climb(task: Task, start: Start | None, recipe: Recipe, budget: Budget, place
         if not any(_is_allowed(candidate, recipe) for _, candidate in scored):
             raise
         interrupted = True
-        warn("Interrupted: keeping the best candidate so far.")
+    if interrupted:
+        check_may_save_interrupted(place)
+        resumption = " --resume goes on from the last checkpoint." if place.checkpoint.exists() else ""
+        warn("Interrupted: keeping the best candidate so far.%s", resumption)
 
     floor = Score(0.0) if start is None else scored[0][0]
     allowed = [each for each in scored if _is_allowed(each[1], recipe)]

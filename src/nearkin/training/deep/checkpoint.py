@@ -30,8 +30,6 @@ class Checkpoint:
             self._fixed, self.seen = self.saved["fixed"], np.union1d(seen, self.saved["seen"].numpy())
         elif resume:
             warn("There is no %s to resume from, so training starts anew.", self.path)
-        elif self.path.exists():
-            warn("Starting anew, over the unfinished run in %s. --resume would go on with it.", self.path)
 
     def fixed(self, name: str, value: int) -> int:
         """The value that the run began with."""
@@ -46,10 +44,10 @@ class Checkpoint:
             state = torch.load(self.path, map_location="cpu", weights_only=True)
             key = state["key"]
         except (OSError, RuntimeError, EOFError, KeyError, pickle.UnpicklingError) as error:
-            raise NearkinError(f"{self.path} is damaged. Leave --resume out to start anew.") from error
+            raise NearkinError(f"{self.path} is damaged. Give --force in place of --resume to start anew.") from error
         if key != self._key:
             raise NearkinError(
                 f"{self.path} is from a run with other data or settings. "
-                "Repeat that command with --resume, or leave --resume out to start anew."
+                "Repeat that command with --resume, or give --force in its place to start anew."
             )
         return state

@@ -106,7 +106,6 @@ class Loop:
             if not progress.steps or self._checkpoint is None:
                 raise
             self.interrupted = healthy = True
-            warn("Interrupted: keeping the best network so far. --resume goes on from the last checkpoint.")
         if healthy and not progress.scores and progress.steps < steps_a_score:
             progress.best_step = progress.steps
             return
