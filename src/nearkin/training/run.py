@@ -24,6 +24,7 @@ from nearkin.model.folder import check_destination
 from nearkin.model.seen import digests
 from nearkin.pretrained.bases import Base
 from nearkin.training.choosing import possible_split, starting_point
+from nearkin.training.earlier import check_unfinished_run
 from nearkin.training.ladder import climb
 from nearkin.training.preparing import from_base, from_scratch
 from nearkin.training.settings import Budget, Place, Recipe
@@ -47,6 +48,7 @@ def train(
     far: float | None = None,
     seed: int = 0,
     resume: bool = False,
+    force: bool = False,
     label: str | None = None,
     detector: str | os.PathLike[str] | None = None,
 ) -> Model:
@@ -55,11 +57,11 @@ def train(
     `base` is an earlier model, or a timm or Hugging Face encoder; photos, signatures and texts have a default.
     The model goes to the folder `out`, and a report to `out`.report.html. `minutes` covers the whole
     call; `steps` with `seed` repeats exactly. Ctrl-C keeps the best network so far, and `resume` goes on.
-    Under torchrun, call it on every rank.
+    A new run over an unfinished one needs `force`. Under torchrun, call it on every rank.
     """
     expect("out", out, str | os.PathLike, "the model's folder, as in train((items, labels), 'model')")
     budget, recipe = Budget(minutes, steps), Recipe(loss, mining, margin, dim, seed)
-    run = partial(_train, data, Path(out), kind, base, budget, recipe, split, far, resume, label, detector)
+    run = partial(_train, data, Path(out), kind, base, budget, recipe, split, far, resume, force, label, detector)
     if "TORCHELASTIC_RUN_ID" not in os.environ or os.environ.get("WORLD_SIZE", "1") == "1":
         return run()
     from nearkin.training.deep.stepping import on_all_ranks
@@ -77,11 +79,13 @@ def _train(
     split: str,
     far: float | None,
     resume: bool,
+    force: bool,
     label: str | None,
     detector: str | os.PathLike[str] | None,
 ) -> Model:
     check_split(split)
     check_destination(out)
+    check_unfinished_run(out, resume=resume, force=force)
     dataset = read(data, label=label).mixed()
     split = possible_split(dataset, split)
     held = hold_out(dataset, split, recipe.seed)
@@ -99,6 +103,8 @@ def _train(
     log.info("Learning from %s, and holding out %s.", task.fit.dataset, task.held.dataset)
     origin = {"base": start.base.name} if start else {}
     place = Place(out, [task.kind.spec(), origin, split, repr(recipe), dataset.labels.tolist()], resume)
+    if force and not resume:
+        place.checkpoint.unlink(missing_ok=True)
     best = climb(task, start, recipe, budget, place)
 
     model = best.model
