@@ -1,6 +1,10 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from toy import clusters, python
 
 import nearkin
@@ -77,6 +81,51 @@ def test_gaps_and_new_categories_are_filled_but_mistakes_are_named(model):
     ):
         with pytest.raises(NearkinError, match=message):
             model.embed(item)
+
+
+@pytest.mark.parametrize("colour", [None, "N/A", "mauve"])
+def test_a_row_that_is_nearly_all_gaps_or_new_categories_is_refused(model, colour):
+    row = {"length": None, "weight": "?", "colour": colour, "noise": 0.3}
+    with pytest.raises(NearkinError, match="only 1 of its 4 features .* takes 2"):
+        model.compare(row, row | {"noise": -1})
+    stored = replace(model.kind, **Table.format_1_defaults)
+    assert stored.inputs(row)[0, :-1].tolist() == [0] * 5
+
+
+def with_gaps(share, seed=0):
+    """Each identity has columns of its own that it leaves empty."""
+    vectors, labels = clusters(60, 5, 30)
+    is_gap = np.random.default_rng(seed).random((60, 30)) < share
+    is_gap[np.arange(60), np.arange(60) % 30] = False
+    return pd.DataFrame(np.where(is_gap[labels], np.nan, vectors)), labels
+
+
+@given(st.floats(0, 1), st.integers(0, 9))
+def test_few_training_rows_are_refused_however_sparse_the_table_is(share, seed):
+    rows, labels = with_gaps(share, seed)
+    kind = Table.fitted(rows, labels)
+    is_sparse = rows.count(axis=1).median() < 15
+    assert len(kind.prepare(rows).skipped) <= (0.01 if is_sparse else 0.1) * len(rows)
+    assert kind.min_known >= 1
+
+
+def test_a_table_that_is_sparse_by_nature_trains_and_works(tmp_path):
+    rows, labels = with_gaps(0.93)
+    nearkin.train((rows, labels), tmp_path / "m", steps=1)
+    assert nearkin.load(tmp_path / "m").embed(rows).shape[0] == len(rows)
+
+
+def test_a_few_nearly_empty_training_rows_do_not_let_others_in():
+    rows, labels = with_gaps(0)
+    rows.iloc[::15, 1:] = np.nan
+    kind = Table.fitted(rows, labels)
+    assert (kind.min_known, len(kind.prepare(rows).skipped)) == (15, 20)
+
+
+def test_a_gap_that_training_met_is_still_no_known_value():
+    rows = pd.DataFrame({name: [*"aabb" * 5, None, None] for name in "pqrs"})
+    with pytest.raises(NearkinError, match="only 1 of its 4"):
+        Table.fitted(rows, np.arange(22) % 2).inputs({"p": "a", "q": None, "r": None, "s": "new"})
 
 
 RNG = np.random.default_rng(0)

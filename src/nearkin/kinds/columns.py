@@ -54,6 +54,14 @@ def _category(text: str) -> str:
         return text
 
 
+def are_known(column: dict[str, Any], cells: Array) -> Array:
+    """Mark the cells that hold a number, or one of this fitted column's categories other than the gap."""
+    if "categories" not in column:
+        return np.isfinite(as_numbers(cells))
+    categories = set(column["categories"]) - {""}
+    return np.array([category in categories for category in as_categories(cells)])
+
+
 def fit_column(name: str, cells: Array, codes: Array) -> dict[str, Any] | str:
     """How to prepare a column, or why it is no feature."""
     words = " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))).lower()

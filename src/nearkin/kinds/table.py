@@ -1,6 +1,7 @@
 """Rows of numbers and categories."""
 
 import logging
+import math
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,12 +14,18 @@ from nearkin.data.table import Rows, as_text
 from nearkin.data.table_files import read_rows
 from nearkin.errors import NearkinError
 from nearkin.kinds.base import Kind
-from nearkin.kinds.columns import as_categories, as_numbers, fit_column
+from nearkin.kinds.columns import are_known, as_categories, as_numbers, fit_column
 from nearkin.neighbors import Array
 
 log = logging.getLogger(__name__)
 
 _LARGEST = 1e15
+# A row must have this share of the features that the median training row has.
+_MIN_SHARE_KNOWN = 0.5
+# Where most cells are filled, up to this share of the training rows may be refused. More are no accident.
+_MAX_REFUSED_IF_DENSE = 0.1
+# Where most cells are gaps, a row with few values is ordinary, and hardly any may be refused.
+_MAX_REFUSED_IF_SPARSE = 0.01
 
 
 @dataclass
@@ -26,34 +33,46 @@ class Table(Kind):
     """Each column is {"name", "centre", "scale"} for numbers, or {"name", "categories"}.
 
     A number becomes (value − centre) / scale, and a gap the centre. A category becomes one input for
-    each known value, all of them zero for a value that training did not meet.
+    each known value, all of them zero for a value that training did not meet. Rows that are mostly such
+    stand-ins lie close together whoever they are of, so a row needs `min_known` features with a known value.
     """
 
     name: ClassVar[str] = "table"
     repeats_by_chance: ClassVar[bool] = True
     unit_length: ClassVar[bool] = False
+    format_1_defaults: ClassVar[dict[str, Any]] = {"min_known": 0}
     columns: list[dict[str, Any]]
+    min_known: int | None = None
+    """How many of a row's features must be a number or a known category. None stands for half of the columns."""
 
     def __post_init__(self) -> None:
         shapes = ({"name", "centre", "scale"}, {"name", "categories"})
         if not self.columns or any(set(each) not in shapes or each.get("scale") == 0 for each in self.columns):
             raise ValueError("each column needs a name, and either a centre and a scale or categories")
+        if self.min_known is None:
+            self.min_known = math.ceil(len(self.columns) * _MIN_SHARE_KNOWN)
+        if not isinstance(self.min_known, int) or not 0 <= self.min_known <= len(self.columns):
+            raise ValueError(
+                f"min_known counts columns, from 0 to {len(self.columns)}, and cannot be {self.min_known!r}"
+            )
 
     @classmethod
     def fitted(cls, items: Any, codes: Array) -> Self:
         """From training rows and their identities. It says which columns it leaves out."""
-        columns, left_out = [], []
-        for name, cells in _rows(items).columns.items():
+        rows = _rows(items)
+        columns, left_out, known = [], [], np.zeros(len(rows), int)
+        for name, cells in rows.columns.items():
             column = fit_column(name, cells, codes)
             if isinstance(column, str):
                 left_out.append(f"{name} ({column})")
             else:
                 columns.append(column)
+                known += are_known(column, cells)
         if not columns:
             raise NearkinError(f"No column can serve as a feature: {', '.join(left_out[:30])}.")
         if left_out:
             log.info("Not used as features: %s.", ", ".join(left_out))
-        return cls(columns)
+        return cls(columns, min_known=_min_known(known, len(columns)))
 
     @property
     def widths(self) -> list[int]:
@@ -85,16 +104,31 @@ class Table(Kind):
         values = (values.reshape(len(numeric), len(items)).T - centres) / scales
         inputs, empty = np.zeros((len(items), starts[-1]), np.float32), np.isnan(values).all(axis=1)
         inputs[:, starts[numeric]] = np.nan_to_num(values.clip(-_LARGEST, _LARGEST))
+        known = np.isfinite(values).sum(axis=1)
         for place, column in enumerate(self.columns):
             if "categories" in column:
                 found = np.array(as_categories(cells[place]), object)
-                inputs[:, starts[place] : starts[place + 1]] = found[:, None] == np.array(column["categories"], object)
+                matches = found[:, None] == np.array(column["categories"], object)
+                inputs[:, starts[place] : starts[place + 1]] = matches
                 empty &= found == ""
-        problems = dict.fromkeys(np.flatnonzero(empty).tolist(), "all its features are empty.")
+                known += matches.any(axis=1) & (found != "")
+        problems = {
+            row: f"only {known[row]} of its {len(self.columns)} features have a value that the model knows, and it "
+            f"takes {self.min_known} to tell rows apart. Fill in its gaps, or check how its categories are spelt."
+            for row in np.flatnonzero(known < self.min_known).tolist()
+        }
+        problems |= dict.fromkeys(np.flatnonzero(empty).tolist(), "all its features are empty.")
         for row, place in np.argwhere(np.abs(values) > _LARGEST).tolist():
             name, cell = self.columns[numeric[place]]["name"], as_text(cells[numeric[place]][row])
             problems[row] = f"{name} holds {cell!r}, which is no usable number. Mend the cell."
         return np.delete(inputs, list(problems), axis=0), problems
+
+
+def _min_known(known: Array, columns: int) -> int:
+    """Choose `min_known` from the number of known features that each training row has."""
+    usual = np.median(known)
+    max_refused = _MAX_REFUSED_IF_DENSE if 2 * usual >= columns else _MAX_REFUSED_IF_SPARSE
+    return max(1, min(math.ceil(usual * _MIN_SHARE_KNOWN), int(np.quantile(known, max_refused, method="lower"))))
 
 
 def _rows(items: Any) -> Rows:
