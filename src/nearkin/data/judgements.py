@@ -6,16 +6,17 @@ from pathlib import Path
 
 import numpy as np
 
+from nearkin.data.cells import shown_texts
 from nearkin.data.dataset import Dataset, counted
 from nearkin.data.labelled_tables import are_paths, as_path
 from nearkin.data.numbers import with_plain_numbers
-from nearkin.data.table import Rows, as_text, column_key
+from nearkin.data.table import ITEM_CELL, Rows, as_text, column_key
+from nearkin.data.urls import check_not_only_urls, is_url
 from nearkin.errors import NearkinError
 from nearkin.metrics.judged import Judgements
 from nearkin.neighbors import Array
 from nearkin.warning import warn
 
-_ITEM = re.compile(r"[^\W\d] +[^\W\d]|\.[a-zA-Z]{3,4}$")  # a phrase, or the name of a file
 _ID = re.compile(r"\S*\d\S*")
 _VERDICT_COLUMNS = {"same", "label", "similar", "match", "duplicate", "is duplicate"}
 _VERDICTS = {"yes": True, "y": True, "same": True, "no": False, "n": False, "different": False}
@@ -31,7 +32,7 @@ def judged_columns(rows: Rows) -> list[str] | None:
     if len(keys) == 3 and len(sides := sorted(keys - _VERDICT_COLUMNS)) == 2 and _are_two_sides(*sides):
         columns = rows.find([*sides, *keys & _VERDICT_COLUMNS])
         items, verdicts = ([*map(as_text, rows.columns[name][:20])] for name in columns[::2])
-        are_items = 2 * sum(bool(_ITEM.search(cell)) for cell in items) > len(items)
+        are_items = 2 * sum(bool(ITEM_CELL.search(cell) or is_url(cell)) for cell in items) > len(items)
         if are_items and (
             sides == ["a", "b"] or all(cell.lower().removesuffix(".0") in _VERDICTS for cell in verdicts)
         ):
@@ -49,9 +50,10 @@ def from_judgements(rows: Rows, columns: list[str], folder: Path) -> Dataset:
     verdicts = (
         _verdicts(rows, columns.pop()) if column_key(columns[-1]) in _VERDICT_COLUMNS else np.ones(len(rows), bool)
     )
-    cells = np.array([[as_text(cell) for cell in rows.columns[name].tolist()] for name in columns], object).T
+    cells = np.array([shown_texts(rows, name) for name in columns], object).T
     if (gaps := np.argwhere(cells == "")).size:
         raise NearkinError(f"{rows.describe(gaps[0, 0])} has no {columns[gaps[0, 1]]}. Fill it in, or remove the row.")
+    check_not_only_urls(rows, columns[0])
     files = are_paths(cells.ravel(), folder)
     if not files and all(map(_ID.fullmatch, cells.flat)):
         raise NearkinError(

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from nearkin.data.table import Rows
+from nearkin.data.typed_columns import may_be_rounded
 from nearkin.errors import NearkinError
 from nearkin.neighbors import Array
 
@@ -51,6 +52,12 @@ def without_separators(rows: Rows) -> Rows:
 
 
 def _as_floats(column: Array) -> Array:
+    """Long whole numbers stay as they are, since they may be ids that become metadata."""
+    floats = _parsed(column)
+    return column if may_be_rounded(floats) else floats
+
+
+def _parsed(column: Array) -> Array:
     with suppress(TypeError, ValueError):
         return column.astype(np.float64)
     with suppress(TypeError, ValueError):

@@ -4,6 +4,9 @@ import re
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
+
+from nearkin.data.cells import ERROR_VALUES, FormattedNumber, as_shown, cells_of, check_exact
 from nearkin.data.numbers import without_separators
 from nearkin.data.table import Rows, as_text
 from nearkin.errors import NearkinError
@@ -20,6 +23,8 @@ def number_in(text: str) -> int | float | None:
 
 def records(rows: Rows) -> list[dict[str, Any]]:
     """Each row's filled cells. A column holds numbers if all of its cells do, and otherwise the text as written."""
+    for name in rows.columns:
+        check_exact(rows, name)
     plain = rows
     with suppress(NearkinError):  # where a mark may be for decimals or for thousands, the cells stay text
         plain = without_separators(rows) if rows.origin else rows
@@ -31,7 +36,38 @@ def records(rows: Rows) -> list[dict[str, Any]]:
 
 
 def _values(written: Array, plain: Array) -> list[Any]:
-    numbers = [number_in(text) if text else "" for text in map(as_text, plain.tolist())]
-    if None not in numbers:
-        return numbers
-    return [cell if isinstance(cell, bool | list) else as_text(cell) for cell in written.tolist()]
+    numbers = []
+    for cell in cells_of(plain):
+        if (number := _as_number(cell)) is None:
+            return [_as_written(cell) for cell in cells_of(written)]
+        numbers.append(number)
+    return numbers
+
+
+def _as_number(cell: Any) -> int | float | str | None:
+    """Give None for a cell that is no number. A gap and an error such as #N/A fit among numbers, and stay text."""
+    if isinstance(cell, FormattedNumber) and cell.is_code:
+        return None
+    text = as_text(cell)
+    if not text or text in ERROR_VALUES:
+        return text
+    number = number_in(text)
+    if number is None and isinstance(cell, float | np.floating) and np.isfinite(cell):  # such as 1e-05
+        return float(text)
+    return number
+
+
+def _as_written(cell: Any) -> Any:
+    if isinstance(cell, list | tuple | np.ndarray):
+        return [_in_a_list(each) for each in (cells_of(cell) if isinstance(cell, np.ndarray) else cell)]
+    return cell if isinstance(cell, bool) else as_shown(cell)
+
+
+def _in_a_list(value: Any) -> Any:
+    """Give an element of a list as JSON can hold it, with None for a gap."""
+    if isinstance(value, np.floating):
+        value = float(str(value))
+    if isinstance(value, str | int | np.integer) or (isinstance(value, float) and np.isfinite(value)):
+        return value
+    written = _as_written(value)
+    return None if written == "" else written

@@ -2,18 +2,21 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
 
+from nearkin.data.typed_columns import from_pandas
 from nearkin.errors import NearkinError
 from nearkin.metrics.inputs import untensored
 from nearkin.neighbors import Array
 
 TEXT_COLUMNS = ("text", "texts", "sentence", "question", "query", "utterance", "message")
+# A phrase, or the name of a file.
+ITEM_CELL = re.compile(r"[^\W\d] +[^\W\d]|\.[a-zA-Z]{3,4}$")
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,8 @@ class Rows:
     """The column of the identities."""
     text: str | None = None
     """The column that holds the items, where they are texts."""
+    formatted: "Callable[[Rows, str], Array] | None" = None
+    """For the rows of a workbook, gives one of their columns with every number format applied."""
 
     @classmethod
     def named(cls, names: Sequence[Any], columns: Sequence[Array], numbers: Any, origin: str = "") -> Self:
@@ -54,7 +59,7 @@ class Rows:
         if isinstance(rows, Rows):
             return rows
         if is_frame(rows):
-            return cls.named(list(rows.columns), [np.asarray(column) for _, column in rows.items()], range(len(rows)))
+            return cls.named(list(rows.columns), [from_pandas(column) for _, column in rows.items()], range(len(rows)))
         if is_row(rows):
             rows = [rows]
         if isinstance(rows, list | tuple) and all(map(is_row, rows)):

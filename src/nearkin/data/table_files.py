@@ -9,14 +9,15 @@ import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import chain, islice, pairwise
+from itertools import chain, islice, pairwise, zip_longest
 from pathlib import Path
 from typing import Any, TypeVar
 from zipfile import BadZipFile
 
 import numpy as np
 
-from nearkin.data.table import TEXT_COLUMNS, Rows, as_text
+from nearkin.data.table import ITEM_CELL, TEXT_COLUMNS, Rows, as_text
+from nearkin.data.typed_columns import from_arrow
 from nearkin.data.workbooks import read_sheet
 from nearkin.errors import NearkinError, file_errors
 from nearkin.files import open_text
@@ -90,7 +91,12 @@ def _closed(lines: Iterable[list[str]]) -> Iterator[list[str]]:
 
 
 def _workbook(path: Path, _: int) -> Iterator[Rows]:
-    return _grid(read_sheet(path), path, sys.maxsize)
+    sheet = read_sheet(path)
+    last = next((number for number in range(len(sheet.lines), 0, -1) if any(sheet.lines[number - 1])), None)
+    sheet.check_calculated(
+        except_row=last if last and _is_total(sheet.lines[last - 1], sheet.lines[last - 2]) else None
+    )
+    return map(sheet.finished, _grid(sheet.lines, path, sys.maxsize))
 
 
 def _parquet(path: Path, size: int) -> Iterator[Rows]:
@@ -99,7 +105,7 @@ def _parquet(path: Path, size: int) -> Iterator[Rows]:
     with open(path, "rb") as file:
         source, start = ParquetFile(file), 1
         for table in [source.read()] if source.metadata.num_rows <= size else source.iter_batches(size):
-            columns = [each.to_numpy(zero_copy_only=False) for each in table.columns]
+            columns = [from_arrow(column) for column in table.columns]
             yield Rows.named(table.column_names, columns, range(start, start := start + len(table)), str(path))
 
 
@@ -152,12 +158,22 @@ def _block(lines: list[tuple[int, Any]], width: int, path: Path) -> tuple[Array,
 
 
 def _without_total(lines: Iterable[tuple[int, Any]], path: Path) -> Iterator[tuple[int, Any]]:
+    above: Sequence[Any] = ()
     for line, following in pairwise(chain(lines, [None])):
         assert line is not None
-        if following is None and _TOTAL.fullmatch(next(filter(None, map(as_text, line[1])), "")):
+        if following is None and _is_total(line[1], above):
             warn("Left out row %d of %s, which is a total.", line[0], path)
         else:
             yield line
+        above = line[1]
+
+
+def _is_total(line: Sequence[Any], above: Sequence[Any]) -> bool:
+    """A row with a path or a text of its own is an item, even that of a brand named Total."""
+    cells = [(as_text(cell), as_text(upper)) for cell, upper in zip_longest(line, above) if as_text(cell)]
+    if not cells or not _TOTAL.fullmatch(cells[0][0]):
+        return False
+    return not any(cell != upper and ITEM_CELL.search(cell) and ITEM_CELL.search(upper) for cell, upper in cells[1:])
 
 
 def _in_parts(lines: Iterator[T], size: int) -> Iterator[list[T]]:

@@ -1,0 +1,36 @@
+"""URLs where paths are expected. nearkin fetches nothing that its data names, and says so."""
+
+import os
+import re
+from collections.abc import Iterable
+
+from nearkin.data.table import Rows, as_text
+from nearkin.errors import ItemError, NearkinError
+
+NOT_FETCHED = "URLs are not fetched. Download the files, and give their paths."
+
+_URL = re.compile(r"(https?|ftp|s3|gs)://\S+", re.IGNORECASE)
+# As a path, a URL has lost one of its slashes, and may have gained a folder in front.
+_URL_AS_A_PATH = re.compile(r"(^|[/\\])(https?|ftp|s3|gs):[/\\]", re.IGNORECASE)
+
+
+def is_url(cell: object) -> bool:
+    return isinstance(cell, str) and bool(_URL.fullmatch(cell.strip()))
+
+
+def holds_urls(cells: Iterable[object]) -> bool:
+    """Whether some cell is filled, and every filled one is a URL."""
+    filled = (cell for cell in cells if as_text(cell))
+    return is_url(next(filled, None)) and all(map(is_url, filled))
+
+
+def check_not_only_urls(rows: Rows, name: str) -> None:
+    """Refuse a column of items that has nothing but URLs."""
+    if holds_urls(rows.columns[name]):
+        raise NearkinError(f"The column {name!r} of {rows.origin or 'the table'} holds URLs, and {NOT_FETCHED}")
+
+
+def check_no_url(item: object) -> None:
+    """For a file that cannot be opened, refuse it as a URL if it is one."""
+    if isinstance(item, str | os.PathLike) and _URL_AS_A_PATH.search(os.fsdecode(item)):
+        raise ItemError(f"it is a URL, and {NOT_FETCHED}")
