@@ -4,7 +4,9 @@ import io
 import struct
 import unicodedata
 import zlib
+from dataclasses import replace
 
+import cv2
 import numpy as np
 import pillow_heif
 import pytest
@@ -16,8 +18,13 @@ from publishers import product
 from toy import saved
 
 from nearkin import Gallery, Model, NearkinError
+from nearkin.data import Region
 from nearkin.kinds.decoding import open_image
+from nearkin.kinds.drawing import Drawing
+from nearkin.kinds.face import Face
 from nearkin.kinds.photo import Photo
+from nearkin.kinds.signature import Signature
+from nearkin.workflows.signatures import sign
 
 PHOTO, KIND = product(1, 0).resize((142, 100)), Photo((25, 35), stretch=True)
 GREY = PHOTO.convert("L")
@@ -95,6 +102,103 @@ def test_a_tone_that_is_named_as_clear_is_white(bits):
     assert np.asarray(open_image(file, at_least=9)).min() == 255
 
 
+TONES = np.random.default_rng(0).integers(256, size=(40, 50, 3))
+
+
+def in_bits(tones, bits, dtype=np.uint16):
+    return np.rint(np.asarray(tones) / 255 * (2**bits - 1)).astype(dtype)
+
+
+def encoded(samples, suffix):
+    """OpenCV writes the types that Pillow does not. It has blue first."""
+    return cv2.imencode(suffix, samples[..., ::-1] if samples.ndim == 3 else samples)[1].tobytes()
+
+
+def tones_of(item, **options):
+    return np.asarray(open_image(item, at_least=99, **options)).astype(int)
+
+
+@pytest.mark.parametrize("bits", [8, 10, 12, 14, 16])
+@pytest.mark.parametrize("tones", [TONES, TONES[..., 0]], ids=["colour", "grey"])
+def test_samples_of_16_bits_give_the_picture_however_many_they_fill(tones, bits):
+    samples = in_bits(tones, bits)
+    for item in (samples, samples.astype(int), *(encoded(samples, suffix) for suffix in (".png", ".tif", ".pnm"))):
+        assert np.abs(tones_of(item) - tones).max() <= 1
+
+
+@given(st.sampled_from([8, 10, 12, 14, 16, 20, 24, 31]), st.sampled_from([np.int32, np.uint32, np.float32]))
+def test_a_tiff_of_32_bits_gives_the_picture(bits, dtype):
+    samples = in_bits(TONES[..., 0], min(bits, 24) if dtype == np.float32 else bits, dtype)
+    for item in (encoded(samples, ".tif"), Image.open(io.BytesIO(encoded(samples, ".tif")))):
+        assert np.abs(tones_of(item) - TONES[..., 0]).max() <= 1
+
+
+@pytest.mark.parametrize(
+    ("step", "black", "dtype"),
+    [(1, -128, "i1"), (257, -32768, "i2"), (16, -1024, "i2"), (1, -3, "i4"), (0x01010101, 0, "u4"), (1 / 99, -1, "f4")],
+)
+def test_signed_samples_never_wrap_around(step, black, dtype):
+    samples = (TONES[..., 0] * step + black).astype(dtype)
+    assert (tones_of(encoded(samples, ".tif")) == TONES[..., 0]).all()
+
+
+def test_a_dark_picture_stays_dark_where_its_depth_can_be_known():
+    dark = TONES[..., 0] // 5
+    samples = in_bits(dark, 12)
+    pgm = b"P5 50 40 4095\n" + samples.astype(">u2").tobytes()
+    tiff = saved(Image.fromarray(samples), "TIFF", tiffinfo={281: 4095})  # MaxSampleValue
+    for item in (pgm, tiff, encoded(in_bits(dark, 16), ".png"), dark):
+        assert (tones_of(item) == dark).all()
+    assert (tones_of(encoded(in_bits(TONES // 5, 16), ".png")) == TONES // 5).all()
+
+
+def test_a_dead_pixel_a_clear_tone_and_opacity_do_not_tell_the_depth():
+    grey, expected = in_bits(TONES[..., :1], 12), TONES[..., 0].copy()
+    grey[0, 0], expected[0, 0] = 65535, 255
+    assert (tones_of(png(grey, 0, 16)) == expected).all()
+    grey[:9], expected[:9] = 50_000, 255
+    assert (tones_of(png(grey, 0, 16, b"tRNS" + struct.pack(">H", 50_000))) == expected).all()
+    rgba = np.dstack([in_bits(TONES, 12), np.full((40, 50), 65535, np.uint16)])
+    assert (tones_of(png(rgba, 6, 16)) == TONES).all()
+
+
+def tiff(samples, orientation=1, photometric=2):
+    """Written by hand, since neither library writes these tags beside colour in 16 bits."""
+    height, width, channels = samples.shape
+    pixels = samples.astype("<u2").tobytes()
+    tags = {256: width, 257: height, 258: 16, 259: 1, 262: photometric, 273: 8, 274: orientation, 277: channels}
+    tags |= {278: height, 279: len(pixels)}
+    entries = b"".join(struct.pack("<HHII", tag, 3, 1, value) for tag, value in tags.items())
+    return b"II*\0" + struct.pack("<I", 8 + len(pixels)) + pixels + struct.pack("<H", len(tags)) + entries + bytes(4)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_colours_of_12_bits_are_turned_upright(orientation):
+    exif, samples = Image.Exif(), in_bits(TONES, 12)
+    exif[0x0112] = orientation
+    expected = tones_of(saved(Image.fromarray(TONES.astype(np.uint8)), "PNG", exif=exif))
+    for file in (png(samples, 2, 16, b"eXIf" + exif.tobytes()[6:]), tiff(samples, orientation)):
+        assert np.array_equal(tones_of(file), expected)
+
+
+def test_a_tiff_whose_zero_is_white_is_no_negative():
+    assert (tones_of(tiff(in_bits(255 - TONES[..., :1], 16), photometric=0)) == TONES[..., 0]).all()
+
+
+@pytest.mark.parametrize("kind", [Drawing(), Signature(), KIND])
+def test_each_kind_prepares_12_bits_as_it_does_8(kind):
+    scan = np.asarray(sign(1, 0).convert("L"))
+    assert (kind.inputs(encoded(in_bits(scan, 12), ".tif")) == kind.inputs(scan)).all()
+
+
+@pytest.mark.parametrize("kind", [KIND, Face((28, 28), average=[0.0] * 120)])
+def test_a_model_of_format_1_takes_every_wide_sample_for_16_bits(kind):
+    stored, file = replace(kind, **kind.format_1_defaults), encoded(in_bits(TONES[..., 0], 12), ".tif")
+    for item in (file, Region(file, (0, 0, 50, 40)), in_bits(TONES, 12), encoded(in_bits(TONES, 12), ".png")):
+        assert np.max(stored.open(item, at_least=99)) <= 16
+        assert np.max(kind.open(item, at_least=99)) == 255
+
+
 @pytest.mark.parametrize("form", ["NFC", "NFD"])
 def test_a_name_in_either_spelling_and_any_case_of_its_extension(tmp_path, form):
     file = tmp_path / "data" / unicodedata.normalize(form, "김/Mummé 1.JPG")
@@ -113,6 +217,7 @@ def test_a_name_in_either_spelling_and_any_case_of_its_extension(tmp_path, form)
         (lambda: saved(PHOTO, "PDF"), "is a PDF"),
         (lambda: heic(PHOTO)[:-200], "damaged"),
         (lambda: b"", "not an image"),
+        (lambda: encoded(np.full((9, 9), np.nan, np.float32), ".tif"), "not finite"),
         (lambda: np.asarray(PHOTO).transpose(2, 0, 1), "channels first"),
     ],
 )

@@ -2,13 +2,15 @@
 
 import io
 import os
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple, Self
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL.ExifTags import Base as Tag
 from PIL.JpegImagePlugin import JpegImageFile
 
 from nearkin.data import Region
+from nearkin.data.urls import check_no_url
 from nearkin.errors import ItemError
 from nearkin.neighbors import Array
 
@@ -16,29 +18,74 @@ from nearkin.neighbors import Array
 _FORMATS = ("PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")
 _SUBFILE_TYPE = 254
 _MOST_PIXELS, _MOST_FROM_A_CAMERA = 150 * 10**6, 250 * 10**6
+# The bits that cameras and scanners fill in a sample of 16. Beyond 16, any number of bits is taken.
+_USUAL_DEPTHS = (8, 10, 12, 14, 16)
+# Up to this share of the samples may be 65535 without telling the depth. Sensors mark their dead pixels so.
+_MAX_DEAD_PIXELS = 0.001
+# Floats up to here overshoot the range from 0 to 1, as after sharpening. Larger ones count like whole numbers.
+_MAX_OVERSHOOT = 16
+# The values of two TIFF tags: of SampleFormat, and of PhotometricInterpretation.
+_SIGNED = 2
+_WHITE_IS_ZERO = 0
 
 
-def open_image(item: Any, *, at_least: int) -> Image.Image:
+class _Samples(NamedTuple):
+    """What a file's header says of its samples, and Pillow does not act on."""
+
+    white: int | None = None
+    """The largest value that a sample can have, if the file states it."""
+    dtype: type | None = None
+    """Their true type, where Pillow takes signed for unsigned or the reverse."""
+    is_inverted: bool = False
+    is_wide_colour: bool = False
+    """Whether they are colours of 16 bits, of which Pillow keeps the upper 8."""
+
+    @classmethod
+    def of(cls, image: Any) -> Self:
+        """Read the header. The image must not be loaded yet, since that drops a part of it."""
+        is_colour = image.mode in ("RGB", "RGBA")
+        if image.format == "TIFF":
+            tags = image.tag_v2
+            bits, form = (int(np.max(tags.get(tag, 1))) for tag in (Tag.BitsPerSample, Tag.SampleFormat))
+            white = int(np.max(tags.get(Tag.MaxSampleValue, 2**bits - 1)))
+            return cls(
+                white=white if bits in (12, 16) and 255 <= white < 65535 else None,
+                dtype={("L", 8, _SIGNED): np.int8, ("I", 32, 1): np.uint32}.get((image.mode, bits, form)),
+                is_inverted=bits > 8 and tags.get(Tag.PhotometricInterpretation) == _WHITE_IS_ZERO,
+                is_wide_colour=is_colour and bits == 16,
+            )
+        if image.format in ("PNG", "PPM") and image.tile:
+            layout = image.tile[0].args
+            if isinstance(layout, tuple):  # a PGM or PPM, whose stated maximum Pillow scales to the full range
+                is_full = layout[-1] == 65535
+                return cls(white=None if is_full else 65535, is_wide_colour=is_colour and is_full)
+            return cls(is_wide_colour=is_colour and ";16" in layout)
+        return cls()
+
+
+def open_image(item: Any, *, at_least: int, detect_bit_depth: bool = True) -> Image.Image:
     """A path, bytes, PIL image or array as an upright image in mode L or RGB, on white where it is clear.
 
-    A large JPEG is decoded at a fraction of its size, with `at_least` pixels a side or more.
+    A large JPEG is decoded at a fraction of its size, with `at_least` pixels a side or more. Samples wider
+    than 8 bits are scaled by the bits that they use, or without `detect_bit_depth` as if they used 16.
     """
     if isinstance(item, Region):
-        image, (left, top, width, height) = open_image(item.whole, at_least=2**16), item.box
+        image = open_image(item.whole, at_least=2**16, detect_bit_depth=detect_bit_depth)
+        left, top, width, height = item.box
         if left + width > image.width or top + height > image.height:
             raise ItemError(f"the region reaches beyond its {image.width} by {image.height} pixels. Give X,Y,W,H.")
         return image.crop((left, top, left + width, top + height))
     try:
         if is_file(item):
             with io.BytesIO(item) if isinstance(item, bytes | bytearray) else open(item, "rb") as file:
-                image = _open(file if file.seekable() else io.BytesIO(file.read()))
-                image.draft(None, (at_least, at_least))
-                ImageOps.exif_transpose(image, in_place=True)
-                return _flatten(image)
+                return _decoded(file if file.seekable() else io.BytesIO(file.read()), at_least, detect_bit_depth)
         if isinstance(item, np.ndarray):
-            return _flatten(Image.fromarray(_eight_bits(item)))
+            pixels = _as_picture(item)
+            is_wide = detect_bit_depth and pixels.dtype.kind in "iu" and pixels.dtype != np.uint8
+            return _flatten(Image.fromarray(_by_depth(pixels) if is_wide else _by_type(pixels)))
         if isinstance(item, Image.Image):
-            return _flatten(ImageOps.exif_transpose(item))
+            samples = _Samples.of(item) if detect_bit_depth else None
+            return _flatten(ImageOps.exif_transpose(item), samples)
     except UnidentifiedImageError as error:
         raise ItemError("it is not an image. Use PNG, JPEG, HEIC, WebP, TIFF, BMP, GIF or PGM.") from error
     except IsADirectoryError as error:
@@ -50,6 +97,7 @@ def open_image(item: Any, *, at_least: int) -> Image.Image:
         ) from error
     except (OSError, ValueError, SyntaxError, EOFError, RuntimeError, TypeError) as error:
         if getattr(error, "strerror", None):
+            check_no_url(item)
             raise ItemError(f"{error.strerror}. Check the path.") from error  # type: ignore[union-attr]
         raise ItemError(f"the image is damaged ({error}). Copy or save it again.") from error
     raise ItemError(f"an image is a path, bytes, a PIL image or an array, not a {type(item).__name__}.")
@@ -57,6 +105,39 @@ def open_image(item: Any, *, at_least: int) -> Image.Image:
 
 def is_file(item: Any) -> bool:
     return isinstance(item, str | os.PathLike | bytes | bytearray)
+
+
+def _decoded(file: BinaryIO, at_least: int, detect_bit_depth: bool) -> Image.Image:
+    image = _open(file)
+    samples = _Samples.of(image) if detect_bit_depth else None
+    image.draft(None, (at_least, at_least))
+    ImageOps.exif_transpose(image, in_place=True)
+    if samples and samples.is_wide_colour and _is_dark(image):
+        image = _in_wide_colour(file, samples)
+    return _flatten(image, samples)
+
+
+def _is_dark(image: Image.Image) -> bool:
+    """Whether a colour image could be the upper 8 bits of samples that fill only 14 of their 16."""
+    counts = np.reshape(image.histogram(), (-1, 256))[:3]
+    return bool(counts[:, 2**6 + 1 :].sum() <= _MAX_DEAD_PIXELS * counts.sum())
+
+
+def _in_wide_colour(file: BinaryIO, samples: _Samples) -> Image.Image:
+    """Decode again with OpenCV, which keeps all 16 bits of a colour."""
+    import cv2
+
+    file.seek(0)
+    pixels = cv2.imdecode(np.frombuffer(file.read(), np.uint8), cv2.IMREAD_UNCHANGED)
+    if pixels is None or pixels.ndim != 3:
+        raise ItemError(
+            "its colours fill only a part of their 16 bits, in a form that cannot be read. Save it in 8 bits."
+        )
+    pixels[..., :3] = pixels[..., 2::-1].copy()  # OpenCV has blue first
+    image, header = Image.fromarray(_by_depth(pixels, samples.white)), Image.open(file, formats=_FORMATS)
+    if header.format == "PNG":  # OpenCV has turned a TIFF upright already
+        image.getexif()[Tag.Orientation] = header.getexif().get(Tag.Orientation, 1)
+    return ImageOps.exif_transpose(image)
 
 
 def _open(file: BinaryIO) -> Image.Image:
@@ -89,26 +170,69 @@ def _has_more_pages(tiff: Any) -> bool:
     return not is_preview
 
 
-def _flatten(image: Image.Image) -> Image.Image:
-    if image.mode.startswith(("I", "F")):  # Pillow's own conversion would clip, not scale
+def _flatten(image: Image.Image, samples: _Samples | None = None) -> Image.Image:
+    """Without `samples`, whole numbers are taken for 16 bits and floats for 0 to 1, whatever they hold."""
+    if image.mode.startswith(("I", "F")) or (samples and samples.dtype):  # Pillow's own conversion would clip
         pixels = np.asarray(image)
-        pixels = (
-            np.where(pixels == image.info["transparency"], 65535, pixels) if image.has_transparency_data else pixels
-        )
-        return Image.fromarray(_eight_bits(pixels if image.mode == "F" else pixels.astype(np.uint16)))
+        clear = pixels == image.info["transparency"] if image.has_transparency_data else None
+        if samples is None:
+            tones = _by_type(_as_picture(pixels if image.mode == "F" else pixels.astype(np.uint16)))
+        else:
+            pixels = _as_picture(pixels.view(samples.dtype or pixels.dtype))
+            tones = _by_depth(pixels if clear is None else np.where(clear, 0, pixels), samples.white)
+            tones = 255 - tones if samples.is_inverted else tones
+        return Image.fromarray(tones if clear is None else np.where(clear, 255, tones))
     if image.has_transparency_data:
-        flat, clear = Image.new("RGB", image.size, "white"), image if image.mode == "RGBA" else image.convert("RGBA")
-        flat.paste(clear, mask=clear)
+        flat, rgba = Image.new("RGB", image.size, "white"), image if image.mode == "RGBA" else image.convert("RGBA")
+        flat.paste(rgba, mask=rgba)
         return flat
     return image if image.mode in ("L", "RGB") else image.convert("L" if image.mode == "1" else "RGB")
 
 
-def _eight_bits(pixels: Array) -> Array:
+def _as_picture(pixels: Array) -> Array:
     if pixels.ndim == 3 and pixels.shape[2] == 1:
         pixels = pixels[:, :, 0]
     if not pixels.size or not (pixels.ndim == 2 or (pixels.ndim == 3 and pixels.shape[2] in (3, 4))):
         raise ItemError(f"an image array has the shape (height, width) or (height, width, 3), not {pixels.shape}.")
-    top = {"b": 1, "f": 1, "i": 255, "u": 65535 if pixels.itemsize == 2 else 255}.get(pixels.dtype.kind)
-    if top is None or not (pixels.min() >= 0 and pixels.max() <= top):
+    return pixels
+
+
+def _by_type(pixels: Array) -> Array:
+    """Scale to 8 bits from the range that goes with the samples' type."""
+    white = {"b": 1, "f": 1, "i": 255, "u": 65535 if pixels.itemsize == 2 else 255}.get(pixels.dtype.kind)
+    if white is None or not (pixels.min() >= 0 and pixels.max() <= white):
         raise ItemError("pixels must be whole numbers from 0 to 255, or floats from 0 to 1. Rescale them.")
-    return pixels if pixels.dtype == np.uint8 else np.rint(pixels * np.float32(255 / top)).astype(np.uint8)
+    return pixels if pixels.dtype == np.uint8 else _scaled(pixels, 0, white)
+
+
+def _by_depth(pixels: Array, white: float | None = None) -> Array:
+    """Scale to 8 bits from the stated `white`, or else from the range that the samples turn out to use."""
+    if pixels.ndim == 3 and pixels.shape[2] == 4:  # opacity may fill 16 bits where the colours fill 12
+        return np.dstack([_by_depth(pixels[..., :3], white), _by_depth(pixels[..., 3])])
+    darkest, lightest = float(pixels.min()), float(pixels.max())
+    if not np.isfinite([darkest, lightest]).all():
+        raise ItemError("some of its pixels are not finite numbers. Fill them in, and save it again.")
+    if darkest < 0:  # signed samples have no agreed black
+        return _scaled(pixels, darkest, max(lightest, darkest + 1e-6))
+    if pixels.dtype.kind == "f" and lightest <= _MAX_OVERSHOOT:
+        return _scaled(pixels, 0, max(lightest, 1))
+    if white is None or lightest > white:
+        white = 2 ** _depth(pixels) - 1
+        # A picture of 8 bits that was widened to 16 has both bytes alike, however dark it is.
+        if 255 < white < 65535 and not (pixels[0] % 257).any() and not (pixels % 257).any():
+            white = 65535
+    return _scaled(pixels, 0, white)
+
+
+def _depth(pixels: Array) -> int:
+    """Find the fewest usual bits that hold these samples."""
+    lightest = int(pixels.max())
+    if lightest == 65535 and np.count_nonzero(dead := pixels == 65535) <= _MAX_DEAD_PIXELS * pixels.size:
+        lightest = int(pixels.max(where=~dead, initial=0))
+    return next((bits for bits in _USUAL_DEPTHS if lightest < 2**bits), lightest.bit_length())
+
+
+def _scaled(pixels: Array, black: float, white: float) -> Array:
+    shifted = pixels - np.float64(black) if black else pixels
+    tones = shifted * np.float32(255 / (white - black))
+    return np.minimum(np.rint(tones, out=tones), 255, out=tones).astype(np.uint8)

@@ -110,7 +110,7 @@ class Face(ColourKind):
         zoom, shift = _similarity(np.array(self.landmarks), face.landmarks)
         if abs(zoom) < 1 and min(image.size) >= self.detail:
             # The photo was decoded at a fraction of its size, too small for this face.
-            larger = open_image(item, at_least=math.ceil(min(image.size) / abs(zoom))).convert("RGB")
+            larger = self.open(item, at_least=math.ceil(min(image.size) / abs(zoom))).convert("RGB")
             gain, image = larger.width / image.width, larger
             zoom, shift, face = zoom * gain, shift * gain, face._replace(size=face.size * gain)
         if face.size < _FEWEST_PIXELS:

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -11,7 +11,9 @@ import numpy as np
 from PIL import Image
 
 from nearkin.data import Region, Rows
+from nearkin.data.labelled_tables import url_columns
 from nearkin.data.table import some_names
+from nearkin.data.urls import check_not_only_urls
 from nearkin.errors import ItemError, NearkinError
 from nearkin.kinds.base import Kind
 from nearkin.kinds.decoding import is_file, open_image
@@ -39,6 +41,10 @@ class ImageKind(Kind):
         """How many pixels a side are enough. A larger JPEG is decoded at a fraction of its size."""
         return 8 * max(self.size)
 
+    def open(self, item: Any, *, at_least: int) -> Image.Image:
+        """Decode an item for this kind, with `at_least` pixels a side where it has them."""
+        return open_image(item, at_least=at_least)
+
     @abstractmethod
     def render(self, image: Image.Image) -> Array:
         """One upright image, grey or RGB, as a uint8 array of this kind's shape."""
@@ -62,6 +68,8 @@ class ImageKind(Kind):
                 )
             return items
         if isinstance(items, Rows):
+            for name in [items.text] if items.text else url_columns(items):
+                check_not_only_urls(items, name)
             raise NearkinError(
                 f"This model takes images, and {items.origin or 'the table'} has no column that leads to files. "
                 f"Paths are relative to the table. Name their column with --item: {some_names(items.columns)}."
@@ -79,7 +87,7 @@ class ImageKind(Kind):
 
         def fill(position: int) -> int:
             try:
-                image = open_image(items[position], at_least=self.detail)
+                image = self.open(items[position], at_least=self.detail)
                 rows[position] = self.render_item(items[position], image)
             except ItemError as error:
                 problems[position] = str(error)
@@ -103,8 +111,11 @@ class ColourKind(ImageKind):
     """How much the framing of two pictures of one identity differs, as a share of what is usual for photos."""
     symmetric: ClassVar[bool] = False
     """Whether a mirror image is of the same identity."""
+    format_1_defaults: ClassVar[dict[str, Any]] = {"detect_bit_depth": False}
     mean: tuple[float, ...] = (0.0, 0.0, 0.0)
     std: tuple[float, ...] = (255.0, 255.0, 255.0)
+    detect_bit_depth: bool = field(default=True, kw_only=True)
+    """Whether wide samples are scaled by the bits that they use, and not by those that they are stored in."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -115,6 +126,9 @@ class ColourKind(ImageKind):
     @property
     def shape(self) -> tuple[int, ...]:
         return (3, *self.size)
+
+    def open(self, item: Any, *, at_least: int) -> Image.Image:
+        return open_image(item, at_least=at_least, detect_bit_depth=self.detect_bit_depth)
 
     def scale(self, rows: Array) -> Array:
         mean, std = np.array([self.mean, self.std], np.float32)[:, :, None, None]
