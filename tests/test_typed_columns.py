@@ -112,6 +112,23 @@ def test_an_id_that_a_program_has_rounded_in_a_csv_is_refused(tmp_path, written)
         read(tmp_path / "rows.csv")
 
 
+def test_a_rounded_id_in_a_csv_is_no_metadata_either(tmp_path):
+    frame(order=[LONG, None]).to_csv(tmp_path / "rows.csv", index=False)
+    with pytest.raises(NearkinError, match="row 2 .* too large to be exact"):
+        metadata(tmp_path / "rows.csv")
+
+
+def test_a_null_that_is_written_out_is_no_identity(tmp_path):
+    (tmp_path / "rows.csv").write_text("label,x\nNULL,1\nN/A,2\nNaN,3\nNan,4\nNA,5\nNone,6\n")
+    assert [*read(tmp_path / "rows.csv").labels] == ["Nan", "NA", "None"]
+
+
+@pytest.mark.parametrize("written", ["−2.5", "(2.5)", "2.5-", "-2.5E+00"])
+def test_a_number_in_metadata_is_one_however_it_is_written(tmp_path, written):
+    (tmp_path / "rows.csv").write_text(f"balance,x\n{written},1\n2E+00,2\n", "utf-8")
+    assert metadata(tmp_path / "rows.csv") == [{"balance": -2.5}, {"balance": 2}]
+
+
 def test_measurements_stay_numbers_of_their_own_precision(tmp_path):
     file = parquet(tmp_path, mass=[5.97e24, 1e3], rate=[1e-05, 1e17], price=np.array([19.99, 3], "f4"))
     assert metadata(file) == [{"mass": 5.97e24, "rate": 1e-05, "price": 19.99}, {"mass": 1e3, "rate": 1e17, "price": 3}]

@@ -19,6 +19,8 @@ ERROR_VALUES = frozenset(
         *("GETTING_DATA", "BLOCKED!", "UNKNOWN!", "FIELD!", "CONNECT!", "BUSY!", "PYTHON!"),
     )
 )
+# How databases and programs write a null into a CSV. NA, None and - are not among them, since they are also names.
+_NULLS = frozenset({"NULL", "\\N", "NaN", "<NA>", "N/A", "n/a"})
 # Excel keeps 15 digits of a number, and sets the others to zero.
 _MIN_INEXACT_IN_EXCEL = 1e15
 # The longest usual ids, those of SIM cards and parcels, have 22 digits. A larger number is a measurement.
@@ -87,12 +89,18 @@ def identities_in(rows: Rows, name: str) -> Array:
             raise _rounded(rows, name, texts.index(text))
     if (inexact := _are_inexact(_floats_in(column), rows)).any():
         raise _rounded(rows, name, int(inexact.argmax()))
-    return np.array(texts, object)
+    return np.array(["" if text in _NULLS else text for text in texts], object)
 
 
-def check_exact(rows: Rows, name: str) -> None:
-    """Refuse a column of whole numbers that may be ids, if as floats they have lost their last digits."""
-    floats = _floats_in(rows.columns[name])
+def check_exact(rows: Rows, name: str, values: list[Any]) -> None:
+    """Refuse a column of whole numbers that may be ids, if as floats they have lost their last digits.
+
+    `values` are its cells as metadata, where a text such as 1.2345678901234568e+18 has become a float too.
+    """
+    column = rows.columns[name]
+    floats = _floats_in(column)
+    if column.dtype == object:
+        floats = np.fmax(floats, _floats_in(np.fromiter(values, object)))
     inexact = _are_inexact(floats, rows)
     if inexact.any() and np.nanmax(np.abs(floats)) < np.float64(_MAX_ID) and not (floats % 1 > 0).any():
         raise _rounded(rows, name, int(inexact.argmax()))

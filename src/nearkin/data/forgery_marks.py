@@ -18,7 +18,7 @@ _MAX_SORTS_OF_ATTACK = 20
 _GENUINE_WORDS = "genuine|authentic|real|live|bona ?fide|legit|legitimate"
 _FAKE_WORDS = (
     "(fake|faked|deep ?fake|spoof|spoofed|spoofing|counterfeit|impost[eo]r|inauthentic"
-    f"|forged|forgery|forgerie|(not|non) ?({_GENUINE_WORDS}))s?"
+    f"|forged|forgery|forgeries|(not|non) ?({_GENUINE_WORDS}))s?"
 )
 # These have everyday meanings too, so they count only beside a word for genuine.
 _ATTACK_WORDS = (

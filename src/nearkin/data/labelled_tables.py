@@ -192,7 +192,9 @@ def _label_column(rows: Rows, folder: Path, *, required: bool) -> str | None:
     if export and {*map(column_key, found + names)} <= _OF_A_PRODUCT and _lists_files(rows, folder):
         return export.title
     if not is_settled and (names or not found) and _path_columns(rows, folder):
-        found = found + names or [name for name in rows.columns if column_key(name) in _LAST_RESORTS]
+        found += names
+        if not found:
+            found = [name for name in rows.columns if column_key(name) in _LAST_RESORTS]
     if len(found) != 1 and required:
         urls = url_columns(rows)
         raise NearkinError(

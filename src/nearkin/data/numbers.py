@@ -22,7 +22,13 @@ def _pattern(decimal: str, thousands: str) -> re.Pattern[str]:
 
 _NUMBERS = {".": _pattern(".", ","), ",": _pattern(",", ".")}
 _NOT_BARE = {mark: re.compile(rf"[^-0-9\t{mark}]|[{mark}](?![0-9]+\t)") for mark in ".,"}
+_ACCOUNTING = re.compile(r"^\(([\d.]+)\)$|^([\d.]+)-$")
 _GROUPED = re.compile(r"\d[, '\xa0\u202f]\d")
+
+
+def with_plain_sign(text: str) -> str:
+    """Write −5, and the accountants' (5) and 5-, as -5."""
+    return _ACCOUNTING.sub(r"-\1\2", text.replace("−", "-"))
 
 
 def with_plain_numbers(rows: Rows) -> Rows:

@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 
 from nearkin.data.cells import ERROR_VALUES, FormattedNumber, as_shown, cells_of, check_exact
-from nearkin.data.numbers import without_separators
+from nearkin.data.numbers import with_plain_sign, without_separators
 from nearkin.data.table import Rows, as_text
 from nearkin.errors import NearkinError
 from nearkin.neighbors import Array
 
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+(?:[eE][-+][0-9]{1,2})?)?")
+# With a signed exponent of two digits, as programs write it, this is no code.
+_SCIENTIFIC = re.compile(r"-?[0-9](\.[0-9]+)?[eE][-+][0-9]{2}")
 
 
 def number_in(text: str) -> int | float | None:
@@ -23,12 +25,12 @@ def number_in(text: str) -> int | float | None:
 
 def records(rows: Rows) -> list[dict[str, Any]]:
     """Each row's filled cells. A column holds numbers if all of its cells do, and otherwise the text as written."""
-    for name in rows.columns:
-        check_exact(rows, name)
     plain = rows
     with suppress(NearkinError):  # where a mark may be for decimals or for thousands, the cells stay text
         plain = without_separators(rows) if rows.origin else rows
     columns = [_values(column, plain.columns[name]) for name, column in rows.columns.items()]
+    for name, values in zip(rows.columns, columns, strict=True):
+        check_exact(rows, name, values)
     return [
         {name: value for name, value in zip(rows.columns, row, strict=True) if value != ""}
         for row in zip(*columns, strict=True)
@@ -52,9 +54,11 @@ def _as_number(cell: Any) -> int | float | str | None:
     if not text or text in ERROR_VALUES:
         return text
     number = number_in(text)
-    if number is None and isinstance(cell, float | np.floating) and np.isfinite(cell):  # such as 1e-05
+    if number is not None:
+        return number
+    if _SCIENTIFIC.fullmatch(text) or (isinstance(cell, float | np.floating) and np.isfinite(cell)):
         return float(text)
-    return number
+    return number_in(with_plain_sign(text))
 
 
 def _as_written(cell: Any) -> Any:

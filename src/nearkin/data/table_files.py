@@ -92,11 +92,16 @@ def _closed(lines: Iterable[list[str]]) -> Iterator[list[str]]:
 
 def _workbook(path: Path, _: int) -> Iterator[Rows]:
     sheet = read_sheet(path)
-    last = next((number for number in range(len(sheet.lines), 0, -1) if any(sheet.lines[number - 1])), None)
-    sheet.check_calculated(
-        except_row=last if last and _is_total(sheet.lines[last - 1], sheet.lines[last - 2]) else None
-    )
+    sheet.check_calculated(except_row=_row_of_total(sheet.lines))
     return map(sheet.finished, _grid(sheet.lines, path, sys.maxsize))
+
+
+def _row_of_total(lines: list[list[Any]]) -> int | None:
+    """Give the number of the last filled row, if it is a total."""
+    for place in range(len(lines) - 1, 0, -1):
+        if any(map(as_text, lines[place])):
+            return place + 1 if _is_total(lines[place], lines[place - 1]) else None
+    return None
 
 
 def _parquet(path: Path, size: int) -> Iterator[Rows]:

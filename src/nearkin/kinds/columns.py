@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from nearkin.data.numbers import with_plain_sign
 from nearkin.data.table import as_text
 from nearkin.errors import NearkinError
 from nearkin.neighbors import Array
@@ -16,7 +17,6 @@ _MOST_CATEGORIES = 64
 _ID_NAME = re.compile(
     r"(.*\b)?(id|uuid|guid)|id\b.*|(row|line)( ?(id|no|num|number))?|(row )?(index|idx)|index level \d+|unnamed \d+"
 )
-_ACCOUNTING = re.compile(r"^\(([\d.]+)\)$|^([\d.]+)-$")
 _QUANTITY = re.compile(r"-?[$€£¥]? ?-?[\d.,]*\d( ?[$€£¥%]| [^\W\d]{1,4})?")
 _DATE = re.compile(r"\d{1,4}[-/.]\d{1,2}[-/.]\d{2,4}")
 _SERIAL_NAME = re.compile(r".*(\b(no|nr|num|number|key|code|ref|serial|account|index)|id)")
@@ -33,9 +33,8 @@ def as_numbers(cells: Array) -> Array:
 
 
 def _number(text: str) -> float:
-    text = unicodedata.normalize("NFKC", text or "nan").replace("−", "-")
     try:
-        return float(_ACCOUNTING.sub(r"-\1\2", text))
+        return float(with_plain_sign(unicodedata.normalize("NFKC", text or "nan")))
     except ValueError:
         return np.inf
 
