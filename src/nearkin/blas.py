@@ -8,11 +8,12 @@ from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
 
-from nearkin.environment import environment
 from nearkin.quota import cpu_quota
 
 # A limit holds for the whole process, so two threads must not restore it across each other.
 _LIMITING = threading.RLock()
+# Importing threadpoolctl sets this variable, which a search must not leave behind.
+_SET_BY_THREADPOOLCTL = "KMP_DUPLICATE_LIB_OK"
 
 
 @contextmanager
@@ -37,8 +38,9 @@ def blas_threads(most: int | None = None) -> Iterator[None]:
 @lru_cache(1)
 def _libraries(modules: int) -> Any:
     """Finding them takes milliseconds, so it is repeated only once more `modules` have been imported."""
-    # Importing threadpoolctl would leave this variable set.
-    with environment({"KMP_DUPLICATE_LIB_OK": os.environ.get("KMP_DUPLICATE_LIB_OK", "True")}):
-        from threadpoolctl import ThreadpoolController
+    was_set = _SET_BY_THREADPOOLCTL in os.environ
+    from threadpoolctl import ThreadpoolController
 
+    if not was_set:
+        os.environ.pop(_SET_BY_THREADPOOLCTL, None)
     return ThreadpoolController().select(user_api="blas")
