@@ -116,7 +116,7 @@ def test_beyond_each_limit_it_refuses_under_a_cap_on_memory_and_time(tmp_path):
     done = subprocess.run(command, cwd=tmp_path, env=one_thread, preexec_fn=cap, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     for (_, expected), said in zip(cases.values(), done.stdout.splitlines(), strict=True):
-        assert said == "read" if expected == "read" else expected in said
+        assert said == "read" if expected == "read" else expected in said, said
 
 
 def test_a_zip_writes_nothing_and_follows_no_link(tmp_path, monkeypatch):

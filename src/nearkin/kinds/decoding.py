@@ -2,6 +2,7 @@
 
 import io
 import os
+import threading
 from typing import Any, BinaryIO, NamedTuple, Self
 
 import numpy as np
@@ -18,6 +19,8 @@ from nearkin.neighbors import Array
 _FORMATS = ("PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")
 _SUBFILE_TYPE = 254
 _MOST_PIXELS, _MOST_FROM_A_CAMERA = 150 * 10**6, 250 * 10**6
+# Pillow's limit holds for the whole process, so two threads must not restore it across each other.
+_RAISING_THE_LIMIT = threading.Lock()
 # The bits that cameras and scanners fill in a sample of 16. Beyond 16, any number of bits is taken.
 _USUAL_DEPTHS = (8, 10, 12, 14, 16)
 # Up to this share of the samples may be 65535 without telling the depth. Sensors mark their dead pixels so.
@@ -145,7 +148,7 @@ def _open(file: BinaryIO) -> Image.Image:
     start = file.read(40)
     file.seek(0)
     if start.startswith(b"\xff\xd8\xff"):
-        image: Image.Image = JpegImageFile(file)
+        image: Image.Image = _open_jpeg(file)
     elif start[4:8] == b"ftyp" and start[8:11] in (b"hei", b"hev", b"mif", b"msf") and b"avif" not in start:
         from pillow_heif import HeifImageFile
 
@@ -159,6 +162,20 @@ def _open(file: BinaryIO) -> Image.Image:
     if image.format == "TIFF" and _has_more_pages(image):
         raise ItemError("it has several pages. Save each as a file of its own.")
     return image
+
+
+def _open_jpeg(file: BinaryIO) -> JpegImageFile:
+    """Pillow 13 applies its limit in a JPEG's header too. It is raised to ours only while a larger header is read."""
+    try:
+        return JpegImageFile(file)
+    except Image.DecompressionBombError:
+        file.seek(0)
+    with _RAISING_THE_LIMIT:
+        limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, _MOST_FROM_A_CAMERA
+        try:
+            return JpegImageFile(file)
+        finally:
+            Image.MAX_IMAGE_PIXELS = limit
 
 
 def _has_more_pages(tiff: Any) -> bool:
