@@ -6,9 +6,11 @@ import shutil
 import socket
 import subprocess
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 PASSWORD = "s3cret-word"
+PGBOUNCER = shutil.which("pgbouncer") or shutil.which("/usr/sbin/pgbouncer")
 MISSING = "PostgreSQL with pgvector is not installed: see `make postgres`, or set POSTGRES_BIN."
 
 
@@ -64,3 +66,23 @@ class Server:
         command = [self._programs / program, *arguments, "-D", "data"]
         done = subprocess.run(command, cwd=self._folder, user=self._user, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
+
+
+@contextmanager
+def pooler(server):
+    """PgBouncer in transaction mode, with one session that all clients share. It gives its URL."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    (server._folder / "users").write_text(f'"owner" "{PASSWORD}"')
+    (server._folder / "pooler.ini").write_text(
+        f"[databases]\npostgres = host=127.0.0.1 port={server._port}\n[pgbouncer]\nlisten_addr = 127.0.0.1\n"
+        f"listen_port = {port}\nunix_socket_dir =\nauth_type = plain\nauth_file = users\npool_mode = transaction\n"
+        "default_pool_size = 1\n"
+    )
+    command = [PGBOUNCER, "pooler.ini"]
+    with subprocess.Popen(command, cwd=server._folder, user=server._user, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            next(line for line in process.stderr if "process up" in line)
+            yield server.url.replace(str(server._port), str(port))
+        finally:
+            process.kill()

@@ -251,8 +251,10 @@ def test_noise_and_a_landscape_are_no_face_to_a_model_without_a_detector():
             Face((56, 48), average=average).inputs(picture)
 
 
-def test_a_second_person_under_one_name_is_pointed_out(model, photo, tmp_path, caplog):
+def test_a_second_person_under_one_name_is_refused(model, photo, tmp_path):
     with nearkin.Gallery(tmp_path, replace(model, threshold=0.1)) as gallery:
-        for person, x, is_told in ((1, 200, False), (1, 180, False), (2, 200, True)):
-            gallery.enroll("ann", photo((face(person), x, 150, 1, 0)))
-            assert ("enrolled already" in caplog.text) == is_told
+        for x in (200, 180):
+            assert not gallery.enroll("ann", photo((face(1), x, 150, 1, 0))).doubtful
+        with pytest.raises(nearkin.NearkinError, match="clearly not the same person"):
+            gallery.enroll("ann", photo((face(2), 200, 150, 1, 0)))
+        assert gallery.list("ann")[0].templates == 2

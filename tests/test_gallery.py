@@ -136,7 +136,7 @@ def test_calibrating_again_neither_loosens_nor_loses_the_default(gallery, caplog
     with pytest.raises(NearkinError, match="present calibration was kept"):
         gallery.calibrate(clusters(5, 2))
     assert gallery.verify("ann", VECTORS[1]).far == 0.001
-    assert gallery.calibrate(clusters(50, 2)).far == pytest.approx(7.4 / 50 / 49)
+    assert gallery.calibrate(clusters(50, 2), force=True).far == pytest.approx(7.4 / 50 / 49)
     assert "The default far rises" in caplog.text
 
 

@@ -66,7 +66,7 @@ def test_an_uncalibrated_model_embeds_but_does_not_decide():
 
 
 def test_the_folder_holds_no_path_of_this_machine(model_folder, training_folder):
-    assert {each.name for each in model_folder.iterdir()} == {"model.json", "encoder.onnx", "seen.npy"}
+    assert {each.name for each in model_folder.iterdir()} == {"model.json", "encoder.onnx", "seen.npy", "sketches.npy"}
     for file in model_folder.iterdir():
         for private in (
             training_folder,

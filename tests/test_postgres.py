@@ -6,12 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import psycopg
 import pytest
-from postgres import PASSWORD
+from postgres import PASSWORD, PGBOUNCER, pooler
 from serving import served
 from toy import clusters, python, vector_model
 
 from nearkin import Gallery, Model, NearkinError
 from nearkin.errors import StoreError
+from nearkin.gallery.postgres import indexing
 from nearkin.kinds.photo import Photo
 from nearkin.workflows.signatures import sign, write_signatures
 
@@ -183,3 +184,97 @@ def test_a_newer_format_is_refused(url, database):
         admin.execute(f"UPDATE nearkin_{url.rpartition('=')[2]}.revision SET format = 99")
     with pytest.raises(NearkinError, match="newer nearkin"):
         Gallery(url)
+
+
+def schema_of(url):
+    return f"nearkin_{url.rpartition('=')[2]}"
+
+
+def statistics(admin, url):
+    return str(admin.execute("SELECT pg_stats::text FROM pg_stats WHERE schemaname = %s", [schema_of(url)]).fetchall())
+
+
+@pytest.mark.usefixtures("early_index")
+@pytest.mark.parametrize("made_by", ["this version", "an earlier one", "an earlier one, on PostgreSQL 17"])
+def test_the_planners_statistics_hold_no_name_and_no_vector(url, database, monkeypatch, made_by):
+    with psycopg.connect(database.url, autocommit=True) as admin:
+        with monkeypatch.context() as earlier:
+            if made_by != "this version":
+                for module in ("statistics", "indexing"):
+                    earlier.setattr(f"nearkin.gallery.postgres.{module}.stop_sampling", lambda _: False)
+            with Gallery(url, MODEL) as gallery:
+                gallery.enroll_many(["Quentin"] * 30 + [*LABELS[30:60]], VECTORS[:60], metadata={"seat": "Q1"})
+            admin.execute("ANALYZE")
+        assert ("Quentin" in statistics(admin, url)) == (made_by != "this version")
+        if made_by.endswith("17"):
+            monkeypatch.setattr("nearkin.gallery.postgres.statistics._CLEARS_STATISTICS", 10**9)
+        with Gallery(url) as gallery:
+            admin.execute("ANALYZE")
+            assert not any(secret in statistics(admin, url) for secret in ("Quentin", "Q1", "[0.", "[-0."))
+            assert (gallery.info()["index"], gallery.search(VECTORS[0], 1).identities[0, 0]) == (
+                "approximate",
+                "Quentin",
+            )
+
+
+@pytest.mark.skipif(not PGBOUNCER, reason="PgBouncer is not installed.")
+@pytest.mark.usefixtures("early_index")
+def test_two_galleries_behind_a_transaction_pooler_stay_apart(database):
+    with pooler(database) as url, Gallery(f"{url}?gallery=north", MODEL) as north:
+        with Gallery(f"{url}?gallery=south", MODEL) as south:
+            for gallery, rows in ((north, slice(60)), (south, slice(60, 120))):
+                gallery.enroll_many(["ann", *LABELS[1:60]], VECTORS[rows])
+            for _ in range(10):  # often enough for psycopg to prepare a statement
+                assert north.search(VECTORS[0], 50).identities[0, 0] == south.search(VECTORS[60], 50).identities[0, 0]
+                assert (bool(north.verify("ann", VECTORS[0])), bool(south.verify("ann", VECTORS[0]))) == (True, False)
+            north.forget("ann")
+            assert ("ann" in north.identities(), "ann" in south.identities()) == (False, True)
+        with psycopg.connect(url) as next_client:
+            changed = next_client.execute("SELECT name FROM pg_settings WHERE source = 'session'").fetchall()
+            assert {name for (name,) in changed} <= {"application_name", "client_encoding"}
+
+
+def test_a_search_through_the_index_gets_its_effort(url):
+    with Gallery(url, Model.for_vectors(16)) as gallery:
+        gallery.enroll_many(LABELS, VECTORS)
+        finder, probes = gallery._handle.roster()[1].finder, clusters(30, 1, seed=7)[0]
+        exact = finder._replace(effort=None).nearest(probes, 100)
+        low, high = (finder._replace(effort=effort).through_index(probes, 100) for effort in (1, 1_000))
+        assert (high == exact, low == exact, min(map(len, low)) > 1) == (True, False, True)
+
+
+@pytest.mark.usefixtures("early_index")
+def test_a_role_that_cannot_build_the_index_does_not_try(url, database, monkeypatch):
+    schema, attempts = schema_of(url), []
+    with psycopg.connect(database.url, autocommit=True) as admin, Gallery(url, MODEL) as owner:
+        admin.execute(f"CREATE ROLE clerk LOGIN PASSWORD '{PASSWORD}'; GRANT USAGE ON SCHEMA {schema} TO clerk")
+        admin.execute(f"GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA {schema} TO clerk")
+        with Gallery(url.replace("owner", "clerk")) as clerk:
+            with monkeypatch.context() as patch:
+                patch.setattr(indexing, "_build_and_tune", lambda *_: attempts.append(1))
+                assert "role that owns" in clerk.enroll_many(LABELS[:50], VECTORS[:50]).warnings[0]
+            owner.enroll("ann", VECTORS[50])
+            assert clerk.enroll_many(LABELS[60:200], VECTORS[60:200]).warnings == []
+            clerk.forget(*clerk.identities())
+            assert (attempts, clerk.enroll("bo", VECTORS[0]).added) == ([], 1)
+
+
+def test_a_statement_timeout_does_not_stop_the_build(url, monkeypatch):
+    build = indexing._build
+    monkeypatch.setattr(
+        indexing, "_build", lambda store, *rest: store.run("SELECT pg_sleep(2.5)") and build(store, *rest)
+    )
+    monkeypatch.setattr(indexing, "_FEWEST", 40)
+    with Gallery(f"{url}&options=-c%20statement_timeout%3D2000", MODEL) as gallery:
+        gallery.enroll_many(LABELS[:50], VECTORS[:50])
+        assert gallery.info()["index"] == "approximate"
+
+
+@pytest.mark.usefixtures("early_index")
+def test_a_failed_build_is_not_repeated_by_every_write(url, monkeypatch):
+    attempts = []
+    monkeypatch.setattr(indexing, "_build", lambda store, _, size: attempts.append(size) or store.run("SELECT absent"))
+    with Gallery(url, MODEL) as gallery:
+        for row in range(60):
+            gallery.enroll(str(row), VECTORS[row])
+    assert attempts == [40, 50]

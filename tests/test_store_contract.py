@@ -31,18 +31,30 @@ class TwoHandles(RuleBasedStateMachine):
             name, VECTORS[rows], metadata=shelf and {"shelf": shelf}, expires=span and span * 100, replace=replace
         )
         assert result.added == len(new - self.held.keys())
+        before = {key: self.held.get(key) or self.inherited(name) for key in new}
         if replace:
             self.held = {key: value for key, value in self.held.items() if key[0] != name}
-        for key in new:
-            old_shelf, old_expiry = self.held.get(key, (None, None))
+        for key, (old_shelf, old_expiry) in before.items():
             self.held[key] = shelf or old_shelf, self.clock.now + span * 100 if span else old_expiry
+
+    def inherited(self, name):
+        """The shelf that all of an identity's templates share, and their last expiry."""
+        own = [value for key, value in self.held.items() if key[0] == name] or [(None, None)]
+        shelves, expiries = map(set, zip(*own, strict=True))
+        return shelves.pop() if len(shelves) == 1 else None, None if None in expiries else max(expiries)
 
     @rule(handle=handles, wanted=st.dictionaries(names, rows, min_size=1))
     def sync(self, handle, wanted):
         keys = [(name, row) for name, own in wanted.items() for row in own]
-        result = self.handles[handle].sync((VECTORS[[row for _, row in keys]], [name for name, _ in keys]))
+        result = self.handles[handle].sync((VECTORS[[row for _, row in keys]], [name for name, _ in keys]), force=True)
         assert result.removed == len(self.held.keys() - keys)
-        self.held = {key: self.held.get(key, (None, None)) for key in keys}
+        stored = {name for name, _ in self.held}
+        renamed = {row: self.held[name, row] for name, row in sorted(self.held) if name not in wanted}
+        self.held = {
+            (name, row): self.held.get((name, row))
+            or (self.inherited(name) if name in stored else renamed.get(row, (None, None)))
+            for name, row in keys
+        }
 
     @rule(handle=handles, name=names)
     def forget(self, handle, name):

@@ -205,8 +205,10 @@ def test_new_rows_of_known_identities_calibrate_by_sample(tmp_path):
     assert model.calibrate(parts(range(100, 140))).calibration.split == "identity"
 
 
-def test_an_equal_row_of_another_identity_is_no_overlap(model):
-    rows = parts()
+def test_where_rows_repeat_by_chance_an_equal_row_of_another_identity_is_no_overlap(tmp_path):
+    answers = np.random.default_rng(0).integers(3, size=(360, 4))
+    rows = pd.DataFrame(answers, columns=[*"abcd"]).assign(label=[f"voter {row // 6}" for row in range(360)])
+    model = nearkin.train(rows, tmp_path / "m", steps=1)
     assert nearkin.evaluate(model, rows).overlap == model.training["items"]
     assert nearkin.evaluate(model, rows.assign(label="other " + rows.label)).overlap == 0
 

@@ -1,11 +1,13 @@
 """Reading text and zips; and writing a file so that no input is lost, and nobody meets half of it."""
 
+import glob
 import io
 import os
 import re
+import sys
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, TextIO
 
@@ -89,15 +91,35 @@ def sync_folder(folder: Path) -> None:
             os.close(descriptor)
 
 
+def flush_to_disk(file: BinaryIO) -> None:
+    """Make a file's content outlast a power cut. On macOS, a plain fsync leaves it in the drive's cache."""
+    file.flush()
+    os.fsync(file.fileno())
+    if sys.platform == "darwin":
+        import fcntl
+
+        with suppress(OSError):  # network file systems do not offer it
+            fcntl.fcntl(file.fileno(), fcntl.F_FULLFSYNC)
+
+
+def delete_unfinished(path: Path) -> None:
+    """Delete the hidden files that `replacing(path)` left in processes that were killed, with SQLite's journals."""
+    for suffix in ("", "-journal"):
+        for leftover in path.parent.glob(f".{glob.escape(path.name)}.{'[0-9a-f]' * 8}{suffix}"):
+            leftover.unlink(missing_ok=True)
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A new file that takes the place of `path` once it is complete."""
     with file_errors(f"write {path}"):
         fresh = path.parent / f".{path.name}.{uuid.uuid4().hex[:8]}"
         path.parent.mkdir(parents=True, exist_ok=True)
+        delete_unfinished(path)
         try:
             with open(fresh, "wb") as file:
                 yield file
+                flush_to_disk(file)
             fresh.replace(path)
         finally:
             fresh.unlink(missing_ok=True)

@@ -29,3 +29,9 @@ def collecting_warnings() -> Iterator[list[str]]:
         yield warnings
     finally:
         _COLLECTORS.reset(token)
+
+
+def warnings_so_far() -> list[str]:
+    """Return what the innermost block that is collecting has received."""
+    collectors = _COLLECTORS.get()
+    return [*collectors[-1]] if collectors else []

@@ -12,6 +12,7 @@ import typer
 import nearkin
 from nearkin.cli import galleries, models, pairs
 from nearkin.cli.output import WRONG, Messages, hiding_passwords, is_first_rank, say
+from nearkin.warning import collecting_warnings
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.add_typer(models.app)
@@ -38,7 +39,7 @@ def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # on Windows, a pipe cannot spell every name
     try:
-        with hiding_passwords(sys.argv[1:] if arguments is None else arguments):
+        with hiding_passwords(sys.argv[1:] if arguments is None else arguments), collecting_warnings():
             app(arguments, prog_name="nearkin")
     except nearkin.NearkinError as error:
         say(f"Error: {error}", err=True)

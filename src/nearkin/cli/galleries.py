@@ -1,7 +1,6 @@
 """Commands on a gallery."""
 
 import os
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,6 +13,7 @@ from nearkin.cli.options import (
     Box,
     Depth,
     Far,
+    Force,
     From,
     GalleryPath,
     Item,
@@ -29,7 +29,7 @@ from nearkin.cli.options import (
     given,
     key_values,
 )
-from nearkin.cli.output import doubles_advice, listing, say, show, show_decision
+from nearkin.cli.output import enrolment_lines, listing, say, show, show_decision
 from nearkin.errors import without_password
 
 app = typer.Typer()
@@ -46,10 +46,18 @@ def enroll(
     ] = None,
     meta: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="Metadata to keep with the items.")] = None,
     expires: Annotated[
-        str | None, Option(metavar="24h", help="Erase the items after this span or at this time.")
+        str | None, Option(metavar="24h", help="Erase the items after this span or at this time; or never.")
+    ] = None,
+    expires_column: Annotated[
+        str | None, Option(metavar="COLUMN", help="The column of DATA that says when to erase each row.")
+    ] = None,
+    meta_column: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="A column that is named like an expiry, but is metadata.")
     ] = None,
     replace: Annotated[bool, Option("--replace", help="Erase the identities' other templates.")] = False,
     sync: Annotated[bool, Option("--sync", help="Erase every template whose item is not in DATA.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Show what --sync would do, and change nothing.")] = False,
+    force: Force = False,
     ray: Ray = None,
     text: AsText = False,
     region: Box = None,
@@ -59,8 +67,6 @@ def enroll(
     as_json: Json = False,
 ) -> None:
     """Add items of one identity, or with --from those of many."""
-    from nearkin.data import counted
-
     if (identity is not None) if data else not items:
         raise nearkin.NearkinError("Give an identity and its items, or else --from DATA.")
     is_like_an_item = identity and items and identity not in items and Path(identity).suffix == Path(items[0]).suffix
@@ -68,18 +74,26 @@ def enroll(
         raise nearkin.NearkinError(f"{identity} is a file, where the identity's name belongs. For many, use --from.")
     if sync and (replace or not data):
         raise nearkin.NearkinError("--sync makes the whole gallery match --from DATA, and goes without --replace.")
-    options: dict[str, Any] = {"metadata": key_values(meta) or None, "expires": expires, "region": box(region)}
-    if ray and not data:
-        raise nearkin.NearkinError("--ray is for enrolling many, with --from DATA.")
+    if dry_run and not sync:
+        raise nearkin.NearkinError("--dry-run shows what --sync would do. Give both.")
+    if (ray or expires_column or meta_column) and not data:
+        raise nearkin.NearkinError("--ray, --expires-column and --meta-column go with --from DATA.")
+    options: dict[str, Any] = {
+        "metadata": key_values(meta) or None,
+        "expires": expires,
+        "region": box(region),
+        "force": force,
+    }
     many = data and dataset(data, depth, label, item, cells=True)
+    bulk: dict[str, Any] = options | {"ray": ray, "expires_column": expires_column, "meta_columns": meta_column or ()}
     with nearkin.Gallery(path, model) as gallery:
         if identity is not None:
             result = gallery.enroll(identity, given(gallery.model, items or [], text), replace=replace, **options)
+        elif sync:
+            result = gallery.sync(many, dry_run=dry_run, **bulk)
         else:
-            result = (gallery.sync if sync else partial(gallery.enroll_from, replace=replace))(many, ray=ray, **options)
-    done = f"Enrolled {counted(result.identities, 'identity')}, with {counted(result.added, 'new template')}."
-    erased = [f"Erased {counted(result.removed, 'template')}."] if result.removed else []
-    show(result, [done, *erased, *doubles_advice(result.doubles)], as_json)
+            result = gallery.enroll_from(many, replace=replace, **bulk)
+    show(result, enrolment_lines(result, dry_run=dry_run), as_json)
 
 
 @app.command()
@@ -205,6 +219,7 @@ def rebuild(
     path: GalleryPath,
     model: Annotated[Path, Option("--model", metavar="MODEL", help="The model to move to.")],
     data: From = None,
+    force: Force = False,
     depth: Depth = None,
     label: Label = None,
     item: ItemColumn = None,
@@ -214,7 +229,7 @@ def rebuild(
     from nearkin.data import counted
 
     with nearkin.Gallery(path) as gallery:
-        made = gallery.rebuild(model, data and dataset(data, depth, label, item, cells=True))
+        made = gallery.rebuild(model, data and dataset(data, depth, label, item, cells=True), force=force)
     show({"templates": made}, [f"Rebuilt {counted(made, 'template')}."], as_json)
 
 
@@ -235,7 +250,9 @@ def serve(
         if made_up:
             say(f"The key for this run: {made_up}")
 
-    with nearkin.Gallery(path, model) as gallery:
+    if model is not None:  # apart, so that the gallery stays also if its first enrolment is refused
+        nearkin.Gallery(path, model).close()
+    with nearkin.Gallery(path) as gallery:
         server.serve(gallery, host, port, cert, key, started)
 
 

@@ -14,6 +14,7 @@ from nearkin.cli.options import (
     Depth,
     Either,
     Far,
+    Force,
     Item,
     ItemColumn,
     Json,
@@ -28,7 +29,7 @@ from nearkin.cli.options import (
     given,
 )
 from nearkin.cli.output import doubles_advice, listing, outline, say, show, show_decision
-from nearkin.files import beside
+from nearkin.files import beside, real
 
 app = typer.Typer()
 
@@ -68,8 +69,10 @@ def train(
     far: Far = None,
     seed: int = 0,
     resume: Annotated[bool, Option("--resume", help="Go on with a run that was stopped.")] = False,
+    force: Annotated[bool, Option("--force", help="Start anew over a run that was stopped.")] = False,
     detector: Annotated[
-        Path | None, Option(metavar="FILE.onnx", help="YuNet, to learn faces from scratch offline.")
+        str | None,
+        Option(metavar="FILE.onnx|none", help="YuNet, for faces from scratch; none if they are cut."),
     ] = None,
     region: Box = None,
     depth: Depth = None,
@@ -81,7 +84,7 @@ def train(
     model = nearkin.train(
         dataset(data, depth, label, item, region), out, kind=kind, base=base, minutes=minutes, steps=steps, loss=loss,
         split=split or "identity", mining=mining, margin=margin, dim=dim, far=far, seed=seed, resume=resume,
-        detector=detector,
+        force=force, detector=detector,
     )  # fmt: skip
     show(model.info(), [f"Wrote {out}, and beside it {beside(out, 'report.html').name}.", _promise(model)], as_json)
 
@@ -107,6 +110,7 @@ def calibrate(
         Path | None, Option("--out", "-o", metavar="MODEL", help="Write a new model, and keep this one.")
     ] = None,
     split: Split = None,
+    force: Force = False,
     region: Box = None,
     depth: Depth = None,
     label: Label = None,
@@ -115,22 +119,21 @@ def calibrate(
 ) -> None:
     """Set thresholds from data that training never saw."""
     from nearkin.gallery import is_gallery
-    from nearkin.model.decision import check_still_decides, required
+    from nearkin.model.decision import required
     from nearkin.pretrained import is_preset
 
     if is_gallery(target):
         if out is not None:
             raise nearkin.NearkinError("A gallery is calibrated in place. Leave -o out, or name a model.")
         with nearkin.Gallery(target) as gallery:
-            gallery.calibrate(dataset(data, depth, label, item, region), far=far, split=split)
+            gallery.calibrate(dataset(data, depth, label, item, region), far=far, split=split, force=force)
             model = gallery.model
     else:
         if out is None and is_preset(target):
             raise nearkin.NearkinError(f"{target} is a preset, which never changes. Name the calibrated copy with -o.")
         before = nearkin.load(target)
-        model = before.calibrate(dataset(data, depth, label, item, region), far=far, split=split)
-        if out is None:
-            check_still_decides(before.calibration, model.calibration)
+        items, in_place = dataset(data, depth, label, item, region), out is None or real(out) == real(target)
+        model, _ = before.recalibrate(items, far, split, in_place=in_place, force=force)
         model.save(out or target)
     show(required(model.calibration).summary(), [f"Calibrated {out or target}.", _promise(model)], as_json)
 

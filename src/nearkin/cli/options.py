@@ -24,6 +24,7 @@ Items = Annotated[list[str], Argument(metavar="ITEM...", help="Images, text file
 Box = Annotated[str | None, Option("--region", metavar="X,Y,W,H", help="Take only this box of each image, in pixels.")]
 AsText = Annotated[bool, Option("--text", help="Each ITEM is the text itself, not a file.")]
 Out = Annotated[Path, Option("--out", "-o", metavar="MODEL", help="The model folder to write.")]
+Force = Annotated[bool, Option("--force", help="Go on where nearkin suspects a slip, and would refuse.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
 Depth = Annotated[int | None, Option(help="Cut the identities of nested folders after this many parts.")]
 Label = Annotated[str | None, Option(metavar="COLUMN", help="The column of a table that holds the identities.")]
@@ -81,7 +82,8 @@ def conditions(pairs: list[str] | None) -> dict[str, Any]:
             if sign == "=":
                 where.setdefault(key, []).append(value)
             else:
-                where.setdefault(key, {})["min" if sign == ">=" else "max"] = float(value)
+                bound = int(value) if value.lstrip("-").isdigit() else float(value)  # a float would round a long id
+                where.setdefault(key, {})["min" if sign == ">=" else "max"] = bound
         except (ValueError, TypeError, AttributeError) as error:
             raise NearkinError(
                 f"Give a key either values, as KEY=VALUE, or a range, as KEY>=NUMBER and KEY<=NUMBER; got {pair!r}."

@@ -13,12 +13,15 @@ import typer
 
 from nearkin.errors import without_password
 from nearkin.files import CONTROLS
+from nearkin.warning import warnings_so_far
 
 if TYPE_CHECKING:
-    from nearkin.gallery import Double
+    from nearkin.gallery import Double, Enrolment
     from nearkin.model import Decision
 
 REFUSED, WRONG = 1, 2
+# Longer lists are left to --json.
+_MAX_LISTED = 10
 
 
 class Messages(logging.Handler):
@@ -59,6 +62,9 @@ def show(result: Any, lines: Iterable[str], as_json: bool, *, refused: bool = Fa
     if not is_first_rank():
         return
     if as_json:
+        if (warnings := warnings_so_far()) and not isinstance(result, list):
+            # Those of the whole command, since it reads its data before the call that made the result.
+            result = {**(result if isinstance(result, dict) else _plain(result)), "warnings": warnings}
         typer.echo(json.dumps(result, default=_plain, allow_nan=False))
     else:
         say(*lines)
@@ -85,12 +91,25 @@ def listing(facts: dict[str, Any]) -> str:
     return ", ".join(f"{name} {_text(value)}" for name, value in facts.items() if value is not None)
 
 
+def enrolment_lines(result: "Enrolment", *, dry_run: bool) -> Iterable[str]:
+    from nearkin.data import counted
+
+    enrolled, erased = ("Would enrol", "Would erase") if dry_run else ("Enrolled", "Erased")
+    yield f"{enrolled} {counted(result.identities, 'identity')}, with {counted(result.added, 'new template')}."
+    if result.removed:
+        yield f"{erased} {counted(result.removed, 'template')}."
+    if names := result.forgotten:
+        rest = f", and {len(names) - _MAX_LISTED:,} more; --json lists them" if len(names) > _MAX_LISTED else ""
+        yield f"{erased} {counted(len(names), 'identity')} altogether: {', '.join(names[:_MAX_LISTED])}{rest}."
+    yield from doubles_advice(result.doubles)
+
+
 def doubles_advice(doubles: "list[Double]") -> Iterable[str]:
     if doubles:
         yield "These are so close that they may be one identity under two names:"
-        yield from (f"  {each.a} and {each.b} (distance {each.distance:.3g})" for each in doubles[:10])
-        if len(doubles) > 10:
-            yield f"  and {len(doubles) - 10:,} more pairs; --json lists them."
+        yield from (f"  {each.a} and {each.b} (distance {each.distance:.3g})" for each in doubles[:_MAX_LISTED])
+        if len(doubles) > _MAX_LISTED:
+            yield f"  and {len(doubles) - _MAX_LISTED:,} more pairs; --json lists them."
         yield "Doubles make `identify` too strict. Forget one of each, or `calibrate` the gallery on 300 strangers."
 
 

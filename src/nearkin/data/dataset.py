@@ -66,6 +66,8 @@ class Dataset:
     """The folder or file that it was read from."""
     left_out: tuple[Skipped, ...] = ()
     """Files or rows of that origin that belong to no identity."""
+    padded: frozenset[str] = frozenset()
+    """Names as they were given, where that was with spaces around them. `labels` has them without."""
 
     @classmethod
     def of(cls, items: Any, labels: Any) -> Self:
@@ -81,7 +83,9 @@ class Dataset:
             raise NearkinError(f"There are {len(items)} items but {len(names)} identities. Give one for each.")
         if not names:
             raise NearkinError("There are no items. Give at least one.")
-        return cls(items, np.array(names, object), np.full(len(names), "", object))
+        padded = frozenset(name for name in names if name != name.strip())
+        labels = np.array([name.strip() for name in names] if padded else names, object)
+        return cls(items, labels, np.full(len(names), "", object), padded=padded)
 
     @classmethod
     def judged(cls, items: list[Any], judgements: Judgements) -> Self:
@@ -119,7 +123,8 @@ class Dataset:
         labels, forged = self.labels[indices], None if self.forged is None else self.forged[indices]
         part = type(self)(take(self.items, indices), labels, self.groups[indices], positions[indices], judgements)
         cells = None if self.cells is None else self.cells[np.asarray(indices, np.intp)]
-        return replace(part, forged=forged, cells=cells).with_forgeries(self.forgeries)
+        part = replace(part, forged=forged, cells=cells, left_out=self.left_out, padded=self.padded)
+        return part.with_forgeries(self.forgeries)
 
     def without(self, forged: Array) -> Self:
         """With the items of this mask moved to its forgeries."""

@@ -3,12 +3,13 @@
 import os
 import re
 from collections import deque
+from dataclasses import replace
 from operator import attrgetter, itemgetter
 from pathlib import Path
 
 import numpy as np
 
-from nearkin.data.dataset import Dataset, identity_name
+from nearkin.data.dataset import Dataset, Skipped, identity_name
 from nearkin.errors import NearkinError, expect_count, file_errors
 from nearkin.files import real
 from nearkin.warning import warn
@@ -36,9 +37,11 @@ def read_folder(root: Path, depth: int | None = None) -> Dataset:
     items: list[Path] = []
     labels: list[str] = []
     forgeries: list[tuple[Path, str]] = []
+    left_out: list[Skipped] = []
     for parts, files in folders:
         if nested and not parts:
             warn("Left out %d files beside the identity folders, such as %s.", len(files), files[0].path)
+            left_out += [Skipped(file.path, "it lies beside the identities' folders.") for file in files]
         elif holds_forgeries(root, parts, [file.name for file in files]):
             writer = parts[: [part.lower() for part in parts].index("forged", 1)]
             forgeries += [(Path(file.path), identity_name("/".join(writer[:depth]))) for file in files]
@@ -55,7 +58,7 @@ def read_folder(root: Path, depth: int | None = None) -> Dataset:
     if alone := {writer for _, writer in forgeries}.difference(labels):
         warn("Left out the forgeries of %s, who has no genuine item beside the folder `forged`.", min(alone))
     groups = [label.rpartition("/")[0] for label in labels]
-    genuine = Dataset(items, np.array(labels, object), np.array(groups, object))
+    genuine = replace(Dataset.of(items, labels), groups=np.array(groups, object), left_out=tuple(left_out))
     return genuine.with_forgeries(Dataset.of(*zip(*forgeries, strict=True)) if forgeries else None)
 
 

@@ -60,7 +60,7 @@ def from_rows(rows: Rows, folder: Path, label: str | None, item: str | None, *, 
     """
     item = rows.find([item])[0] if item else None
     is_guessed = not label
-    label = rows.find([label])[0] if label else _label_column(rows, folder, required=labelled)
+    label = rows.find([label])[0] if label else find_label_column(rows, folder, required=labelled)
     export = ShopExport.of(rows, label)
     if export and (photos := _photo_column(rows, folder, item)):
         if labelled and is_guessed and label == export.title:
@@ -183,7 +183,7 @@ def _words(column: Array) -> float:
     return float(np.median([len(_WORD.findall(as_text(cell))) for cell in some]))
 
 
-def _label_column(rows: Rows, folder: Path, *, required: bool) -> str | None:
+def find_label_column(rows: Rows, folder: Path, *, required: bool) -> str | None:
     tiers = ([name for name in rows.columns if column_key(name) in tier] for tier in _LABELS)
     found = next(filter(None, tiers), [])
     names = [name for name in rows.columns if column_key(name) in _NAMES]

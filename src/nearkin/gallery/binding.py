@@ -2,33 +2,23 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Self
 
-import numpy as np
-
 from nearkin.errors import NearkinError
-from nearkin.gallery.store import Store, pack
+from nearkin.gallery.store import Store
+from nearkin.gallery.strangers import TAGS_KEY, VECTORS_KEY, Strangers
 from nearkin.model import Model
-from nearkin.model.bulk import unpack
 from nearkin.model.folder import CARD, FILES
-from nearkin.model.seen import name_digests
-from nearkin.neighbors import Array
 
-_STRANGERS = "strangers"
-_TAGS = "stranger tags"
 _CALIBRATIONS = "calibrations"
-KEYS = (*FILES, _STRANGERS, _TAGS, _CALIBRATIONS)
+KEYS = (*FILES, VECTORS_KEY, TAGS_KEY, _CALIBRATIONS)
 
 
 @dataclass(frozen=True)
 class Binding:
     model: Model
-    strangers: Array
-    """Unnamed vectors of identities that are not enrolled; often none."""
-    tags: Array
-    """24 bits of a hash of each stranger's name: enough to drop one who enrols, too few to single out a name."""
+    strangers: Strangers
     revision: int
 
     @classmethod
@@ -37,37 +27,21 @@ class Binding:
         if not files:
             raise NearkinError(f"The gallery {store.place} has no model yet. Enrol with one (--model).")
         model = Model.from_files(files, store.place)
-        strangers, tags = (store.get(key) or b"" for key in (_STRANGERS, _TAGS))
-        return cls(model, unpack([strangers], model.dim), np.frombuffer(tags, "<u4"), store.revision().model)
+        return cls(model, Strangers.read(store, model.dim), store.revision().model)
 
 
 def is_bound(store: Store) -> bool:
     return store.get(CARD) is not None
 
 
-def bind(store: Store, model: Model) -> None:
-    """Make this the gallery's model and calibration."""
+def bind(store: Store, model: Model, also_known_as: Model | None = None) -> None:
+    """Make this the gallery's model and calibration. It can later be opened by naming either of the two models."""
     files = model.to_files()
     for name in FILES:
         store.put(name, files.get(name))
-    store.put(_CALIBRATIONS, (store.get(_CALIBRATIONS) or b"") + _calibration_line(model))
+    lines = {_calibration_line(model), _calibration_line(also_known_as or model)}
+    store.put(_CALIBRATIONS, b"".join([store.get(_CALIBRATIONS) or b"", *sorted(lines)]))
     store.model_changed()
-
-
-def keep_strangers(store: Store, vectors: Array, tags: Array) -> None:
-    store.put(_STRANGERS, pack(vectors))
-    store.put(_TAGS, tags.tobytes())
-    store.model_changed()
-
-
-def drop_strangers(store: Store, binding: Binding, enrolled: Iterable[str]) -> None:
-    """A stranger who enrols would pass for a false match, and make `identify` refuse nearly everybody."""
-    if len(binding.tags) and not (kept := ~np.isin(binding.tags, tags_of(enrolled))).all():
-        keep_strangers(store, binding.strangers[kept], binding.tags[kept])
-
-
-def tags_of(identities: Iterable[str]) -> Array:
-    return (name_digests(identities) % 2**24).astype("<u4")
 
 
 def check_same(store: Store, own: Model, given: Model) -> None:

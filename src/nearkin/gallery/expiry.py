@@ -1,5 +1,6 @@
 """When a template expires."""
 
+import math
 import re
 import time
 from contextlib import suppress
@@ -10,16 +11,24 @@ from nearkin.errors import NearkinError
 
 Expires = str | float | timedelta | datetime | None
 
+NEVER = math.inf
+"""An expiry that the user has lifted. It differs from None, which says nothing and so keeps an identity's expiry."""
 _SECONDS = {"s": 1, "m": 60, "h": 3_600, "d": 86_400, "w": 604_800}
 _SPAN = re.compile(r"([0-9]+(?:\.[0-9]+)?) ?([smhdw])")
 _LOOKS_LIKE_A_TIME = 1e9
 _LONGEST = 100 * 366 * _SECONDS["d"]
 
 
+class ExpiredError(NearkinError):
+    """An expiry lies in the past."""
+
+
 def moment(expires: Expires) -> float | None:
-    """In seconds since 1970, from a span such as "24h", a number of seconds, or a date and time."""
+    """In seconds since 1970, from a span such as "24h", a number of seconds, a date and time, or "never"."""
     if expires is None:
         return None
+    if isinstance(expires, str) and expires.strip().lower() == "never":
+        return NEVER
     now, seconds = time.time(), None
     if isinstance(expires, str) and (span := _SPAN.fullmatch(expires.strip())):
         seconds = float(span[1]) * _SECONDS[span[2]]
@@ -32,10 +41,12 @@ def moment(expires: Expires) -> float | None:
             seconds = (datetime.fromisoformat(expires) if isinstance(expires, str) else expires).timestamp() - now
     if seconds is None:
         raise NearkinError(
-            f"An expiry is a span in s, m, h, d or w, such as 24h, or a time such as 2030-01-31T18:00; got {expires!r}."
+            "An expiry is a span in s, m, h, d or w, such as 24h, a time such as 2030-01-31T18:00, or never; "
+            f"got {expires!r}."
         )
     if not 0 < seconds < _LONGEST:
-        raise NearkinError(f"An expiry must lie in the next hundred years, and {expires!r} does not.")
+        error = ExpiredError if seconds <= 0 else NearkinError
+        raise error(f"An expiry must lie in the next hundred years, and {expires!r} does not.")
     return now + seconds
 
 

@@ -16,6 +16,9 @@ Term = tuple[str, Any]
 """A "text", a "number" or a "written number", and its value."""
 
 _CURRENCY = re.compile(r"^[$€£¥₹] ?| ?[$€£¥₹]$")
+LONG_INTEGER = "-?[1-9][0-9]{15,99}"
+"""A float cannot hold every integer of 16 digits or more, so such a value is a "text" term, which ranges read."""
+SMALLEST_LONG_INTEGER = 10**15
 _FORMS = 'a value, a list of values, or a range such as {"min": 10, "max": 20}'
 
 
@@ -25,6 +28,7 @@ class Condition(NamedTuple):
     """None for a range."""
     low: float = -math.inf
     high: float = math.inf
+    """A bound that is a whole number stays an int, and so exact."""
 
 
 def conditions(where: Any) -> tuple[Condition, ...]:
@@ -39,13 +43,18 @@ def _condition(key: str, wanted: Any) -> Condition:
     if isinstance(wanted, Mapping):
         bounds = [wanted.get("min", -math.inf), wanted.get("max", math.inf)]
         if wanted and set(wanted) <= {"min", "max"} and all(isinstance(each, Real) and each == each for each in bounds):
-            return Condition(key, None, *(float(min(max(each, -1e308), 1e308)) for each in bounds))
+            return Condition(key, None, *map(_bound, bounds))
     else:
         values = wanted.tolist() if hasattr(wanted, "tolist") else wanted
         values = values if isinstance(values, list | tuple | set | frozenset | range) else [values]
         if all(isinstance(value, str | Real) for value in values):
             return Condition(key, frozenset(term for value in values for term in _wanted(value)))
     raise NearkinError(f"`where` takes {_FORMS} for {key!r}; got {wanted!r}.")
+
+
+def _bound(value: Any) -> float:
+    value = min(max(value, -1e308), 1e308)
+    return int(value) if isinstance(value, Integral) else float(value)
 
 
 def tell_unknown_keys(where: Mapping[str, Any], some_metadata: list[str]) -> None:
@@ -71,7 +80,7 @@ def _wanted(value: Any) -> list[Term]:
 
 
 def _terms(value: Any) -> list[Term]:
-    if isinstance(value, bool) or (isinstance(value, Integral) and abs(int(value)) >= 10**15):  # no number, but an id
+    if isinstance(value, bool) or (isinstance(value, Integral) and abs(int(value)) >= SMALLEST_LONG_INTEGER):
         value = str(value).lower()
     if isinstance(value, str):
         number = number_in(_CURRENCY.sub("", unicodedata.normalize("NFKC", value)))

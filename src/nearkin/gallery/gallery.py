@@ -1,20 +1,22 @@
 """The front door of a gallery."""
 
 import builtins
+import dataclasses
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypedDict, Unpack
 
 import numpy as np
 
 from nearkin.data import Dataset, identity_name, read
 from nearkin.errors import NearkinError, NotEnrolledError, expect_count, expect_path
-from nearkin.gallery.binding import bind, drop_strangers, keep_strangers, tags_of
-from nearkin.gallery.enrolling import Batch, Metadata, Mode, changes, make_templates, tell_if_unlike
+from nearkin.gallery.binding import bind
+from nearkin.gallery.changes import Mode
+from nearkin.gallery.enrolling import Metadata, make_templates
 from nearkin.gallery.expiry import Expires, as_iso, moment
 from nearkin.gallery.filters import conditions, tell_unknown_keys
 from nearkin.gallery.handle import Query
@@ -23,15 +25,36 @@ from nearkin.gallery.places import Place, copy, is_url, open_handle
 from nearkin.gallery.rebuilding import remake_templates
 from nearkin.gallery.results import Double, Enrolment, Entry, Identification, Neighbors
 from nearkin.gallery.store import Template
+from nearkin.gallery.strangers import Strangers, strangers_after_calibration
+from nearkin.gallery.table_columns import check_one_identity, read_expiries
+from nearkin.gallery.writing import write_batch
 from nearkin.metrics import Calibration
-from nearkin.metrics.openset import FEWEST_STRANGERS
 from nearkin.model import Decision, Model
 from nearkin.model.bulk import unpack
 from nearkin.model.cluster import on_ray
-from nearkin.model.decision import check_still_decides, required
+from nearkin.model.decision import required
 from nearkin.neighbors import Array
 from nearkin.pretrained import load
-from nearkin.warning import warn
+from nearkin.warning import collecting_warnings, warn
+
+
+class BulkOptions(TypedDict, total=False):
+    """The keywords of every call that enrols many identities."""
+
+    metadata: Metadata
+    """One dict for all items, or a list with one for each. Without it, an identity's own metadata carries over."""
+    expires: Expires
+    """A span such as "24h", a time, or "never". Without it, an identity's own expiry carries over."""
+    expires_column: str | None
+    """The column of a table that holds each row's expiry. `expires` then stands in for its empty cells."""
+    meta_columns: Collection[str]
+    """Columns that are named like an expiry, but are metadata, such as a best-before date."""
+    region: Any
+    """The box (x, y, width, height) to cut from each image."""
+    ray: str | None
+    """The address of a Ray cluster to embed on, or "local"."""
+    force: bool
+    """Go on where nearkin suspects a slip, such as another person under a name that is in use."""
 
 
 class Gallery:
@@ -47,6 +70,7 @@ class Gallery:
         self.path = self._store.place if is_url(path) else Path(path)
         """The folder, or the URL without its user and password."""
         self._limits = Limits(self._store)
+        self._has_tried_to_enroll = False
         self._doubles: tuple[object, list[Double]] = None, []
 
     @property
@@ -64,59 +88,46 @@ class Gallery:
         expires: Expires = None,
         replace: bool = False,
         region: Any = None,
+        force: bool = False,
     ) -> Enrolment:
-        """Add one item or several to an identity, all or none. `replace` erases its other templates."""
-        model = self.model
-        collected = model.kind.within(items, region)
-        dataset = Dataset.of(collected, [identity] * len(collected))
-        batch = make_templates(model, dataset, metadata, moment(expires), strict=True)
-        if model.kind.is_personal and not replace:
-            with self._handle.reading():
-                tell_if_unlike(model, batch.templates, self._store.templates({dataset.labels[0]}))
-        added, removed = self._write(model, batch, "replace" if replace else "add")
-        return Enrolment(1, added, [], [], removed)
+        """Add one item or several to an identity, all or none. `replace` erases its other templates.
+
+        Without `metadata` or `expires`, the new templates get the identity's own; `expires="never"` lifts its expiry.
+        A face or signature that is clearly somebody else's is refused unless `replace` or `force` is given, and so
+        are rows that are labelled with several identities, unless `force` is.
+        """
+        self._has_tried_to_enroll = True
+        with collecting_warnings() as warnings:
+            model = self.model
+            collected = model.kind.within(items, region)
+            dataset = self._as_spelled(Dataset.of(collected, [identity] * len(collected)))
+            if not force:
+                check_one_identity(dataset.labels[0], items, collected)
+            batch = make_templates(model, dataset, metadata, moment(expires), strict=True)
+            result = write_batch(self._handle, model, batch, "replace" if replace else "add", strict=True, force=force)
+        return dataclasses.replace(result, warnings=warnings)
 
     def enroll_many(
-        self,
-        identities: Any,
-        items: Any,
-        *,
-        metadata: Metadata = None,
-        expires: Expires = None,
-        replace: bool = False,
-        region: Any = None,
+        self, identities: Any, items: Any, *, replace: bool = False, **options: Unpack[BulkOptions]
     ) -> Enrolment:
         """As `enroll_from`, with one identity for each item."""
-        dataset = Dataset.of(items, identities)
-        return self.enroll_from(dataset, metadata=metadata, expires=expires, replace=replace, region=region)
+        self._has_tried_to_enroll = True
+        return self.enroll_from(Dataset.of(items, identities), replace=replace, **options)
 
-    def enroll_from(
-        self,
-        data: Any,
-        *,
-        metadata: Metadata = None,
-        expires: Expires = None,
-        replace: bool = False,
-        region: Any = None,
-        ray: str | None = None,
-    ) -> Enrolment:
+    def enroll_from(self, data: Any, *, replace: bool = False, **options: Unpack[BulkOptions]) -> Enrolment:
         """Enrol labelled data in one step. A few unusable items are listed in the result, and the rest go in.
 
-        `ray` is the address of a Ray cluster to embed on, or "local".
+        `replace` erases the other templates of the data's identities. `BulkOptions` explains the other keywords.
         """
-        return self._enroll_from(data, "replace" if replace else "add", metadata, expires, region, ray)
+        return self._enroll_from(data, "replace" if replace else "add", False, **options)
 
-    def sync(
-        self,
-        data: Any,
-        *,
-        metadata: Metadata = None,
-        expires: Expires = None,
-        region: Any = None,
-        ray: str | None = None,
-    ) -> Enrolment:
-        """As `enroll_from`, and erase every template whose item is not in the data."""
-        return self._enroll_from(data, "sync", metadata, expires, region, ray)
+    def sync(self, data: Any, *, dry_run: bool = False, **options: Unpack[BulkOptions]) -> Enrolment:
+        """As `enroll_from`, and erase every template whose item is not in the data.
+
+        It refuses to erase more than half of the gallery without `force`. With `dry_run` it changes nothing, and
+        returns what it would do.
+        """
+        return self._enroll_from(data, "sync", dry_run, **options)
 
     def verify(
         self, identity: str, item: Any, *, far: float | None = None, threshold: float | None = None, region: Any = None
@@ -197,49 +208,62 @@ class Gallery:
     def forget(self, *identities: str) -> int:
         """Erase identities, all or none, and give the number of their templates."""
         self.expire()  # or one that has just expired would be "not enrolled", and still on disk
-        with self._handle.writing() as erase:
+        with self._handle.writing():
             try:
                 ids = {template.id for identity in identities for template in self._enrolled(identity)}
             except NotEnrolledError as error:
                 raise NotEnrolledError(f"{error} Nothing was erased.") from None
-            erase([*ids])
+            self._handle.erase([*ids])
         return len(ids)
 
     def expire(self) -> None:
         """Erase what has expired now, without waiting for the next opening or write."""
         self._handle.expire()
 
-    def calibrate(self, data: Any, *, far: float | None = None, split: str | None = None) -> Calibration:
+    def calibrate(
+        self, data: Any, *, far: float | None = None, split: str | None = None, force: bool = False
+    ) -> Calibration:
         """Set the thresholds from this data, for every process that uses the gallery.
 
-        Where it has 300 or more identities that are not enrolled, one unnamed vector of each is kept
+        The default rate stays, unless `far` names another. Data that cannot state it is refused without `force`.
+        Where the data has 300 or more identities that are not enrolled, one unnamed vector of each is kept
         as evidence for `identify`.
         """
         before = self.model
-        embedded, split = before.unseen(data, split)
-        model = before.calibrated_on(embedded, far, split)
-        check_still_decides(before.calibration, model.calibration)
-        labels, firsts = np.unique(embedded.dataset.labels, return_index=True)
-        with self._handle.writing(of=model):
-            enrolled = {template.identity for template in self._store.listing({*labels})}
-            strangers = np.flatnonzero([label not in enrolled for label in labels])
-            if len(strangers) >= FEWEST_STRANGERS and embedded.dataset.judgements is None:
-                warn("The gallery keeps one unnamed vector of each of %s strangers.", f"{len(strangers):,}")
-                keep_strangers(self._store, embedded.vectors[firsts[strangers]], tags_of(labels[strangers]))
-            bind(self._store, model)
-        return required(model.calibration)
+        with collecting_warnings() as warnings:
+            model, embedded = before.recalibrate(data, far, split, in_place=True, force=force)
+            with self._handle.writing(of=model):
+                binding = self._handle.binding()
+                if binding.model.promise != before.promise:
+                    raise NearkinError("The gallery was calibrated meanwhile, so nothing was changed. Try again.")
+                strangers_after_calibration(self._store, binding.strangers, embedded).write(self._store)
+                bind(self._store, model)
+        return dataclasses.replace(required(model.calibration), warnings=warnings)
 
-    def rebuild(self, model: Model | str | os.PathLike[str], data: Any = None) -> int:
-        """Move to another model, all or nothing, from the enrolled files or from `data`. Gives the templates."""
-        model = load(model)
+    def rebuild(self, model: Model | str | os.PathLike[str], data: Any = None, *, force: bool = False) -> int:
+        """Move to another model, all or nothing, from the enrolled files or from `data`. Gives the templates.
+
+        The gallery keeps its default rate. Where the new model's calibration cannot state that, it does not decide
+        until it is calibrated; `force` takes the new model's own default instead.
+        """
+        given = load(model)
         with self._handle.reading() as binding:
             revision, old = self._store.revision(), self._store.templates()
-        new = remake_templates(old, binding.model.kind, model, None if data is None else read(data, cells=True))
-        with self._handle.writing(unchanged_since=revision) as erase:
-            erase([template.id for template in old])
-            bind(self._store, model)
-            keep_strangers(self._store, binding.strangers[:0], binding.tags[:0])
+        model = given if force else given.held_to(binding.model.promise)
+        dataset = None if data is None else self._as_spelled(read(data, cells=True))
+        new = remake_templates(old, binding.model.kind, model, dataset)
+        with self._handle.writing(unchanged_since=revision):
+            self._store.erase([template.id for template in old])
+            bind(self._store, model, also_known_as=given)
+            Strangers.named(np.empty((0, model.dim)), ()).write(self._store)
             self._store.add(new)
+        if model.unmet:
+            warn(
+                "The new model has no evidence for %s, so the gallery cannot decide until you calibrate it.",
+                model.unmet,
+            )
+        elif len(binding.strangers):
+            warn("The strangers' vectors were the old model's, so `identify` may state another fpir. Calibrate again.")
         return len(new)
 
     def backup(self, destination: Place) -> None:
@@ -250,7 +274,7 @@ class Gallery:
         """Counts, how it searches, the default fpir, identities that may be enrolled twice, and the model."""
         binding, roster = self._handle.roster()
         recall, (revision, doubles) = roster.recall, self._doubles
-        if revision != (now := (binding.revision, roster.revision, roster.templates)):
+        if revision != (now := (binding.revision, roster.revision, roster.templates, self._store.restores)):
             doubles = likely_doubles(roster, binding.model.calibration)
             self._doubles = now, doubles
         return {
@@ -275,46 +299,84 @@ class Gallery:
         self.nearest(np.ones((1, self.model.dim), np.float32), 1)
 
     def close(self) -> None:
+        """Close the gallery. If this object created it, and its first enrolment failed, it is deleted again."""
         with suppress(NearkinError):
             self._handle.expire(wait=False)
+        if self._store.is_new and self._has_tried_to_enroll:
+            with suppress(NearkinError):
+                self._store.discard()
         self._handle.close()
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        self._has_tried_to_enroll |= error_type is not None
         self.close()
 
     def _enroll_from(
-        self, data: Any, mode: Mode, metadata: Metadata, expires: Expires, region: Any, ray: str | None
+        self,
+        data: Any,
+        mode: Mode,
+        dry_run: bool,
+        *,
+        metadata: Metadata = None,
+        expires: Expires = None,
+        expires_column: str | None = None,
+        meta_columns: Collection[str] = (),
+        region: Any = None,
+        ray: str | None = None,
+        force: bool = False,
     ) -> Enrolment:
-        until, dataset = moment(expires), read(data, cells=True)
-        with self._handle.reading() as binding:
-            model, known = binding.model, self._store.templates() if mode == "sync" else []
-        with on_ray(ray, model) as workers:
-            batch = make_templates(
-                model, dataset, metadata, until, strict=False, region=region, known=known, workers=workers
-            )
-        del known
-        added, removed = self._write(model, batch, mode)
-        enrolled, doubles = {template.identity for template in batch.templates}, []
-        if model.calibration:
-            doubles = likely_doubles(self._handle.roster()[1], model.calibration, enrolled)
-        return Enrolment(len(enrolled), added, batch.skipped, doubles, removed)
+        self._has_tried_to_enroll = True
+        with collecting_warnings() as warnings:
+            until = moment(expires)
+            dataset = self._as_spelled(read(data, cells=True))
+            if mode != "sync" and not force and len(left_out := dataset.left_out) > len(dataset):
+                raise NearkinError(
+                    f"Most of the data, {len(left_out):,} items, belongs to no identity, so nothing was enrolled. "
+                    f"The first is {left_out[0].name}: {left_out[0].reason} --force enrols the rest."
+                )
+            expiries = None
+            if expires_column is not None:
+                dataset, metadata, expiries = read_expiries(dataset, metadata, expires_column, until)
+            with self._handle.reading() as binding:
+                model, known = binding.model, self._store.templates() if mode == "sync" else []
+            with on_ray(ray, model) as workers:
+                batch = make_templates(
+                    model,
+                    dataset,
+                    metadata,
+                    expiries or until,
+                    strict=False,
+                    region=region,
+                    known=known,
+                    workers=workers,
+                    meta_columns=[meta_columns] if isinstance(meta_columns, str) else meta_columns,
+                )
+            del known
+            result = write_batch(self._handle, model, batch, mode, strict=False, force=force, dry_run=dry_run)
+            doubles = []
+            if model.calibration and not dry_run:
+                enrolled = {template.identity for template in batch.templates}
+                doubles = likely_doubles(self._handle.roster()[1], model.calibration, enrolled)
+        return dataclasses.replace(result, doubles=doubles, warnings=warnings)
 
-    def _write(self, model: Model, batch: Batch, mode: Mode) -> tuple[int, int]:
-        """How many templates are new, and how many are gone."""
-        identities = {template.identity for template in batch.templates}
-        with self._handle.writing(of=model) as erase:
-            digests = [template.digest for template in batch.templates] if mode == "add" else None
-            change = changes(self._store.templates(None if mode == "sync" else identities, digests), batch, mode)
-            erase([template.id for template in change.erase])
-            drop_strangers(self._store, self._handle.binding(), identities)
-            self._store.add(change.add)
-        return len(change.add) - change.renewed, len(change.erase) - change.renewed
+    def _as_spelled(self, dataset: Dataset) -> Dataset:
+        """Spaces around a name are dropped, unless the gallery holds that name with them."""
+        if not dataset.padded:
+            return dataset
+        with self._handle.reading():
+            stored = {each.identity.strip(): each.identity for each in self._store.listing(dataset.padded)}
+        return dataclasses.replace(
+            dataset, labels=np.array([stored.get(each, each) for each in dataset.labels], object)
+        )
 
     def _enrolled(self, identity: str) -> builtins.list[Template]:
-        templates = self._store.templates({identity_name(identity)})
+        name = identity_name(identity)
+        templates = self._store.templates({name})
+        if not templates and name != name.strip():
+            templates = self._store.templates({name.strip()})
         if not templates:
             raise NotEnrolledError(f"{identity!r} is not enrolled.")
         return templates

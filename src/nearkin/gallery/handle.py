@@ -2,7 +2,7 @@
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 from weakref import WeakSet
@@ -14,9 +14,11 @@ from nearkin.gallery.binding import Binding, bind, check_same, is_bound
 from nearkin.gallery.filters import Condition
 from nearkin.gallery.identifying import Roster
 from nearkin.gallery.results import Neighbors
-from nearkin.gallery.store import Revision, Store
+from nearkin.gallery.store import Revision, Store, Template
 from nearkin.model import Model
+from nearkin.model.bulk import unpack
 from nearkin.neighbors import Array
+from nearkin.warning import warn
 
 
 class Query(NamedTuple):
@@ -32,7 +34,7 @@ class Handle(ABC):
     _binding: Binding
 
     def __init__(self, store: Store, model: Model | None) -> None:
-        self.store = store
+        self.store, self._restores = store, store.restores
         self._results: WeakSet[Neighbors] = WeakSet()
         self._results_lock = threading.Lock()
         try:
@@ -67,37 +69,44 @@ class Handle(ABC):
             yield self.binding()
 
     @contextmanager
-    def writing(
-        self, *, of: Model | None = None, unchanged_since: Revision | None = None
-    ) -> Iterator[Callable[[Sequence[int]], None]]:
-        """It gives the way to erase. `of` is the model that made the vectors to be written."""
-        erased: list[int] = []
-
-        def erase(ids: Sequence[int]) -> None:
-            erased.extend(ids)
-            self.store.erase(ids)
-
+    def writing(self, *, of: Model | None = None, unchanged_since: Revision | None = None) -> Iterator[None]:
+        """A transaction in which to `add` and `erase`. `of` is the model that made the vectors to be written."""
         with self.store.transaction(write=True):
             if of is not None and of.fingerprint != self.binding().model.fingerprint:
                 raise NearkinError("The gallery was rebuilt meanwhile, so nothing was changed. Try again.")
             if unchanged_since not in (None, self.store.revision()):
                 raise NearkinError("The gallery was written to meanwhile, so nothing was changed. Try again.")
-            self.store.erase(self.store.expired())
-            yield erase
-        self.written(erased=bool(erased))
+            self.erase(self.store.expired())
+            before = self.store.revision()
+            yield
+            after = self.store.revision()
+        # `templates` counts additions and erasures, and `last` only additions.
+        self.written(erased=after.templates - before.templates > after.last - before.last)
+
+    def add(self, templates: Sequence[Template]) -> None:
+        """Inside a write: store these templates, and drop the strangers that they turn out to be."""
+        self._drop_strangers({each.identity for each in templates}, lambda: [each.vector for each in templates])
+        self.store.add(templates)
+
+    def erase(self, ids: Sequence[int]) -> None:
+        """Inside a write: erase these templates, and any stranger who is the same person."""
+        if ids:
+            self._drop_strangers((), lambda: self.store.vectors_of(ids))
+            self.store.erase(ids)
 
     def expire(self, *, wait: bool = True) -> None:
         with self.store.transaction():
-            due = self.store.expired()
-        if due:
+            is_due = bool(self.store.expired())
+        if is_due:
             with self.store.transaction(write=True, wait=wait):
-                self.store.erase(due)
+                self.erase(self.store.expired())
 
     def binding(self) -> Binding:
         """Inside a transaction: the model as it is now."""
-        binding = self._binding
-        if self.store.revision().model != binding.revision:
-            self._binding = binding = Binding.read(self.store)
+        binding, restores = self._binding, self.store.restores
+        if self.store.revision().model != binding.revision or restores != self._restores:
+            binding = Binding.read(self.store)
+            self._binding, self._restores = binding, restores
         return binding
 
     def close(self) -> None:
@@ -109,6 +118,19 @@ class Handle(ABC):
                 found.load()
         finally:
             self.store.close()
+
+    def _drop_strangers(self, identities: Collection[str], vectors: Callable[[], list[bytes]]) -> None:
+        binding = self.binding()
+        if not len(strangers := binding.strangers):
+            return
+        left = strangers.without(identities, [unpack(vectors(), binding.model.dim)], self.store.revision().size)
+        if left is not strangers:
+            left.write(self.store)
+            if not len(left):
+                warn(
+                    "Too many of the gallery's strangers have enrolled, so it keeps none, and `identify` may state "
+                    "another fpir. Calibrate it on new strangers."
+                )
 
     def _details(self, ids: Array, column: str) -> list[Any]:
         with self.store.transaction():

@@ -92,7 +92,7 @@ class Limits:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._evidence: _Evidence | None = None
+        self._last: tuple[Binding, _Evidence] | None = None
 
     def identify(
         self, binding: Binding, roster: Roster, probe: Array, fpir: float | None, threshold: float | None
@@ -146,7 +146,8 @@ class Limits:
             enough = fpir_floor(len(evidence.scores), mutual=mutual) * growth <= rate * ROUNDING
             return enough and growth <= 1 + _DRIFT
 
-        evidence = self._evidence
+        last = self._last  # a restored gallery has another binding, even where its revisions are the same
+        evidence = last[1] if last and last[0] is binding else None
         if not serves(evidence):
             with self._store.transaction():
                 stored = self._store.get(_EVIDENCE)
@@ -156,8 +157,8 @@ class Limits:
                 # It is only a cache: a gallery that cannot be written still identifies.
                 with suppress(NearkinError), self._store.transaction(write=True, wait=False):
                     self._store.put(_EVIDENCE, json.dumps(asdict(evidence)).encode())
-            self._evidence = evidence
         assert evidence is not None
+        self._last = binding, evidence
         return evidence
 
 
@@ -221,7 +222,7 @@ def _verify_threshold(model: Model, match: Match) -> float:
 
 def _gather(binding: Binding, roster: Roster, rate: float) -> _Evidence:
     if len(binding.strangers):
-        matches = roster.nearest(binding.strangers)
+        matches = roster.nearest(binding.strangers.vectors)
     else:
         matches = [match for _, match in roster.nearest_others(None, max(_SAMPLE, int(12 / rate)))]
     scores = [match.distance - _verify_threshold(binding.model, match) for match in matches]

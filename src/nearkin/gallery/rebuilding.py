@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -11,9 +12,11 @@ import numpy as np
 
 from nearkin.data import Dataset, Region, item_name
 from nearkin.errors import NearkinError
-from nearkin.gallery.enrolling import changes, make_templates
+from nearkin.gallery.changes import Inherited, inherited_by_identity
+from nearkin.gallery.enrolling import make_templates
 from nearkin.gallery.sources import content_of, item_at
 from nearkin.gallery.store import Template
+from nearkin.gallery.table_columns import expiry_like, table_of
 from nearkin.kinds import Kind
 from nearkin.model import Model
 from nearkin.model.seen import digests
@@ -39,37 +42,35 @@ def remake_templates(old: list[Template], old_kind: Kind, model: Model, dataset:
         )
     if not old:
         return []
+    befores: Sequence[Template | Inherited] = old
     if dataset is None:
         _check_unchanged(old, old_kind, paths)
-        batch, befores = make_templates(model, Dataset.of(paths, [each.identity for each in old]), strict=True), old
+        batch = make_templates(model, Dataset.of(paths, [each.identity for each in old]), strict=True)
     else:
         # Identities that are not enrolled stay out: they may have been forgotten on purpose.
-        enrolled, in_common = {template.identity for template in old}, cache(lambda: _in_common(old))
+        enrolled, inherited = {template.identity for template in old}, cache(lambda: inherited_by_identity(old))
         dataset = dataset.take(np.flatnonzero([label in enrolled for label in dataset.labels]))
-        batch = make_templates(model, _in_their_regions(dataset, old), strict=True)
+        dataset, meta_columns = _without_expiry_columns(dataset, old)
+        batch = make_templates(model, _in_their_regions(dataset, old), strict=True, meta_columns=meta_columns)
         by_name = {(template.identity, template.name): template for template in old if template.name}
         by_key = {template.key: template for template in old}
         befores = [
-            by_key.get(new.key) or by_name.get((new.identity, new.name or "")) or in_common()[new.identity]
+            by_key.get(new.key) or by_name.get((new.identity, new.name or "")) or inherited()[new.identity]
             for new in batch.templates
         ]
-    templates = [
-        new._replace(metadata=before.metadata if new.metadata == "{}" else new.metadata, expires=before.expires)
-        for new, before in zip(batch.templates, befores, strict=True)
-    ]
-    return changes([], batch._replace(templates=templates), "add").add
+    templates: dict[tuple[str, bytes], Template] = {}
+    for new, before in zip(batch.templates, befores, strict=True):
+        metadata = before.metadata if new.metadata == "{}" else new.metadata
+        templates.setdefault(new.key, new._replace(metadata=metadata, expires=before.expires))
+    return [*templates.values()]
 
 
-def _in_common(old: list[Template]) -> dict[str, Template]:
-    """For an item that is new: the metadata that all of its identity's templates share, and their last expiry."""
-    common: dict[str, Template] = {}
-    for template in old:
-        if (other := common.setdefault(template.identity, template)) is not template:
-            ours, theirs = json.loads(template.metadata), json.loads(other.metadata)
-            metadata = json.dumps({key: ours[key] for key in ours if theirs.get(key) == ours[key]}, ensure_ascii=False)
-            expires = template.expires and other.expires and max(template.expires, other.expires)
-            common[template.identity] = other._replace(metadata=metadata, expires=expires)
-    return common
+def _without_expiry_columns(dataset: Dataset, old: list[Template]) -> tuple[Dataset, list[str]]:
+    """Expiries carry over, so a column that looks like one stays only where the gallery has it as metadata already."""
+    if (table := table_of(dataset)) is None or not (names := expiry_like(table.columns)):
+        return dataset, []
+    keys = {key for metadata in {each.metadata for each in old} for key in json.loads(metadata)}
+    return replace(dataset, cells=table.without(set(names) - keys)), names
 
 
 def _in_their_regions(dataset: Dataset, old: list[Template]) -> Dataset:

@@ -86,6 +86,11 @@ class Enrolment:
     doubles: list[Double]
     removed: int = 0
     """Templates that `replace` or `sync` erased."""
+    forgotten: list[str] = field(default_factory=list)
+    """Identities that `sync` erased altogether."""
+    doubtful: list[str] = field(default_factory=list)
+    """Identities with a new face or signature that `verify` would have rejected. It may be somebody else's."""
+    warnings: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,10 @@ DEPTHS = (2, 8, 64)
 """A search for k distinct identities tries so many times k templates, and then all."""
 
 
+LAST_EXPIRY = "CASE WHEN count(expires) = count(*) THEN max(expires) END"
+"""In SQL, the expiry of a group of templates. It is null where one of them never expires."""
+
+
 def pack(vectors: Array) -> bytes:
     return vectors.astype("<f4", copy=False).tobytes()
 
@@ -49,7 +53,8 @@ class Listed(NamedTuple):
 
 class Revision(NamedTuple):
     model: int
-    """Rises when the model's files or the strangers change."""
+    """Rises when the model's files or the strangers change. The step is random, so that a value which was rolled back,
+    or lost in a restore, never comes again with another meaning."""
     templates: int
     """Rises by one for each template that is added or erased."""
     size: int
@@ -69,6 +74,10 @@ class Store(Protocol):
 
     place: str
     """What to call it in a message."""
+    is_new: bool
+    """Whether opening it created it."""
+    restores: int
+    """Rises when it notices that a backup has taken the database's place. Whatever was read before is then void."""
 
     def transaction(self, *, write: bool = False, wait: bool = True) -> AbstractContextManager[None]:
         """One consistent view. Its writes are all on disk when it ends, or none are.
@@ -103,12 +112,21 @@ class Store(Protocol):
     def listing(self, identities: Collection[str] | None = None) -> list[Listed]:
         """As `templates`, but light, and in the order of the identities."""
 
+    def distinct_metadata(self, identities: Collection[str]) -> list[Listed]:
+        """As `listing`, but an identity's templates with equal metadata give one entry, with their last expiry."""
+
     def identities(self, after: str, limit: int | None) -> list[str]:
         """In order, without those that have only expired templates."""
 
     def details(self, ids: Sequence[int], column: str) -> dict[int, Any]:
         """One field of the templates that have these ids."""
 
+    def vectors_of(self, ids: Sequence[int]) -> list[bytes]:
+        """The vectors of the templates that have these ids, expired or not, in no order."""
+
     def expired(self) -> list[int]: ...
+
+    def discard(self) -> None:
+        """Delete what opening it created, unless it has ever held a template. It makes its own transaction."""
 
     def close(self) -> None: ...

@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_right
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from numbers import Real
 from typing import Any, NamedTuple, Self
 
@@ -76,6 +76,8 @@ class Calibration:
     """Whom the rates speak of: other identities, or "skilled" forgers."""
     random: "Calibration | None" = None
     """Beside rates for skilled forgers, those for other identities."""
+    warnings: list[str] = field(default_factory=list, compare=False)
+    """What went wrong while it was made. They may name items, so they are never stored."""
 
     @property
     def floor(self) -> float:
@@ -126,7 +128,8 @@ class Calibration:
         return point | {name: getattr(self, name) for name in names}
 
     def to_dict(self) -> dict[str, Any]:
-        return {name: value for name, value in asdict(self).items() if name != "random" or value}
+        stored = asdict(self, dict_factory=lambda fields: {name: value for name, value in fields if name != "warnings"})
+        return {name: value for name, value in stored.items() if name != "random" or value}
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:

@@ -1,5 +1,7 @@
 """From labelled vectors to a `Calibration`."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,8 +18,10 @@ from nearkin.metrics.calibration import (
     far_floor,
 )
 from nearkin.metrics.inputs import as_labels, as_vectors, encode, places
+from nearkin.metrics.outliers import without_copies
 from nearkin.metrics.trials import Curve, Trials
 from nearkin.neighbors import Array
+from nearkin.warning import collecting_warnings
 
 SPLITS = ("identity", "sample")
 TEMPLATE_COUNTS = (2, 3, 5, 10)
@@ -34,12 +38,34 @@ def calibrate(vectors: Any, labels: Any, *, far: float | None = None, split: str
     """Find the thresholds that keep each false-accept rate, from vectors that training never saw.
 
     `far` becomes the default rate. With `split="sample"` the rates cover new items of these same
-    identities, and say nothing about other identities.
+    identities, and say nothing about other identities. A vector that comes again under a second label is
+    left out, and named in the result's `warnings`.
     """
-    check_split(split)
     vectors = as_vectors(vectors)
-    codes = encode(as_labels(labels, len(vectors)))
-    chosen = _thin(codes, split)
+    with collecting_warnings() as warnings:
+        calibration = fit_calibration(vectors, as_labels(labels, len(vectors)), far, split, "vector {}".format)
+    return replace(calibration, warnings=warnings)
+
+
+def fit_calibration(
+    vectors: Array,
+    labels: Array,
+    far: float | None,
+    split: str,
+    describe: Callable[[int], str],
+    *,
+    repeats_by_chance: bool = False,
+) -> Calibration:
+    """Do the work of `calibrate` on checked arrays. `describe` names the item at an index, for messages."""
+    check_split(split)
+    codes = encode(labels)
+    thinned = chosen = _thin(codes, split)
+    if codes.any():
+        chosen = thinned[
+            without_copies(
+                vectors[thinned], codes[thinned], lambda at: describe(thinned[at]), repeats_by_chance=repeats_by_chance
+            )
+        ]
     vectors, codes = vectors[chosen], encode(codes[chosen])
     identities = int(codes[-1]) + 1
     units = identities if split == "identity" else len(codes)

@@ -1,12 +1,13 @@
 """Error rates and thresholds against skilled forgeries, where the unit of evidence is the writer."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from nearkin.metrics.calibration import TRIALS_A_WRITER, Calibration, Rule, check_forged_far, forged_floor
-from nearkin.metrics.fitting import ALPHAS, TEMPLATE_COUNTS, calibrate, rates_from
+from nearkin.metrics.fitting import ALPHAS, TEMPLATE_COUNTS, fit_calibration, rates_from
 from nearkin.metrics.inputs import encode
 from nearkin.metrics.roc import Distances, Roc
 from nearkin.metrics.scoring import identity_distances, spread
@@ -52,9 +53,9 @@ class Forged:
             for others in [rng.permutation(np.flatnonzero(own != writer))[:_MOST_EACH]]
         ]
 
-    def calibrate(self, far: float | None, split: str) -> Calibration:
+    def calibrate(self, far: float | None, split: str, describe: Callable[[int], str] = str) -> Calibration:
         """The thresholds also keep the same rate for other writers, who are not trying to pass."""
-        random = calibrate(self.vectors, self.labels, split=split)
+        random = fit_calibration(self.vectors, self.labels.astype(str), None, split, describe)
         if self.floor() >= 1:
             check_forged_far(0.1, self.floor())
         floor = max(self.floor(), random.floor)

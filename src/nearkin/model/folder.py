@@ -7,14 +7,15 @@ import uuid
 from pathlib import Path
 
 from nearkin.errors import NearkinError, file_errors
-from nearkin.files import real
+from nearkin.files import flush_to_disk, real
 
 CARD = "model.json"
 ENCODER = "encoder.onnx"
 PROJECTION = "projection.npy"
 SEEN = "seen.npy"
+SKETCHES = "sketches.npy"
 HEAD = "head.bin"
-FILES = (CARD, ENCODER, PROJECTION, HEAD, SEEN, "tokenizer.json", "detector.onnx")
+FILES = (CARD, ENCODER, PROJECTION, HEAD, SEEN, SKETCHES, "tokenizer.json", "detector.onnx")
 
 
 def read(folder: Path) -> dict[str, bytes]:
@@ -61,8 +62,7 @@ def write(folder: Path, files: dict[str, bytes]) -> None:
             for name, content in files.items():
                 with open(fresh / name, "wb") as file:
                     file.write(content)
-                    file.flush()
-                    os.fsync(file.fileno())
+                    flush_to_disk(file)
             if folder.exists():
                 folder.rename(old)
             fresh.rename(folder)

@@ -5,30 +5,33 @@ import io
 import json
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
-from nearkin import kinds, metrics
+from nearkin import kinds
 from nearkin.data import Dataset, read
 from nearkin.encoder import Encoder
 from nearkin.errors import ItemError, NearkinError
 from nearkin.kinds import Kind, Prepared
 from nearkin.metrics import Calibration, OperatingPoint
-from nearkin.metrics.judged import calibrate_judged
 from nearkin.metrics.scoring import identity_distance
 from nearkin.model import folder, head
-from nearkin.model.decision import Decision, required, succeed
+from nearkin.model.decision import Decision, required, warn_if_too_strict
 from nearkin.model.embedded import Embedded
 from nearkin.model.head import Head
-from nearkin.model.seen import digests, marks, name_digests
+from nearkin.model.promise import Promise, recalibrated
+from nearkin.model.seen import digests, known_items, known_names
+from nearkin.model.sketches import resemble, sketches
 from nearkin.neighbors import Array, unit
-from nearkin.warning import warn
+from nearkin.warning import collecting_warnings, warn
 
 FORMAT = 2
+# Up to this share of new pictures can resemble a training picture by chance, as the plainest characters do.
+_MAX_CHANCE_RESEMBLANCE = 0.01
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -45,10 +48,14 @@ class Model:
     license: str | None = None
     training: dict[str, Any] = field(default_factory=dict)
     seen: Array | None = None
-    """The `marks` of the items that it was fitted on, and under a sample split the digests of their names."""
+    """The `training_hashes` of the items that it was fitted on."""
     head: Head = ()
     threshold: float | None = None
     """Its publisher's, which states no rate. It applies until there is a calibration."""
+    sketches: Array | None = None
+    """The `sketches` of the pictures that it was fitted on."""
+    unmet: Promise | None = None
+    """In a gallery that was rebuilt: what its earlier model promised, and this one's calibration cannot state."""
 
     @classmethod
     def for_vectors(cls, dim: int) -> Self:
@@ -75,23 +82,32 @@ class Model:
 
     def embed_dataset(self, dataset: Dataset) -> Embedded:
         """This goes on past a few unusable items and lists them."""
-        dataset, parts, hashes = replace(dataset, items=self.kind.collect(dataset.items)), [], []
+        dataset, parts, hashes, sketched = replace(dataset, items=self.kind.collect(dataset.items)), [], [], []
         for part, rows in self._stream(dataset.items, strict=False):
             parts.append(part)
             hashes.append(digests(rows))
+            if self.sketches is not None and (own := sketches(rows)) is not None:
+                sketched.append(own)
         whole = Prepared.join(parts).most_or_error()
         if len(whole.kept) + len(whole.skipped) != len(dataset):
             raise NearkinError("The items and their identities do not line up. Give a list with one entry for each.")
-        return Embedded(dataset.take(whole.kept), whole.rows, np.concatenate(hashes), whole.skipped)
+        embedded = Embedded(dataset.take(whole.kept), whole.rows, np.concatenate(hashes), whole.skipped)
+        return embedded._replace(sketches=np.concatenate(sketched)) if sketched else embedded
 
     def has_seen(self, embedded: Embedded, split: str = "sample") -> Array:
         """Which of these items the model was fitted on. By "identity", also the others of an identity that it knows."""
         dataset = embedded.dataset
-        seen = np.isin(marks(self.kind, embedded.digests, dataset.labels), self._seen)
+
+        def of_identities_with_mostly(items: Array) -> Array:
+            return (2 * np.bincount(dataset.owners, items) >= np.bincount(dataset.owners))[dataset.owners]
+
+        seen = known_items(self.kind, embedded.digests, dataset.labels, self._seen)
+        if self.sketches is not None and embedded.sketches is not None:
+            alike = resemble(embedded.sketches, self.sketches)
+            seen |= alike if alike.mean() > _MAX_CHANCE_RESEMBLANCE else alike & of_identities_with_mostly(alike)
         if split != "identity" or dataset.judgements is not None:
             return seen
-        mostly = 2 * np.bincount(dataset.owners, seen) >= np.bincount(dataset.owners)
-        return seen | mostly[dataset.owners] | np.isin(name_digests(dataset.labels), self._seen)
+        return seen | of_identities_with_mostly(seen) | known_names(dataset.labels, self._seen)
 
     def encode(self, rows: Array, positions: Array | None = None) -> Array:
         """Prepared rows to vectors. A message calls them by their `positions`."""
@@ -131,6 +147,13 @@ class Model:
         self, distance: float, far: float | None, threshold: float | None, templates: int = 1, spread: float = 0.0
     ) -> Decision:
         """About an identity with this many templates, this far apart."""
+        if self.unmet and threshold is None:
+            is_threat_covered = self.calibration and self.unmet.is_threat_covered_by(self.calibration)
+            if far is None or not is_threat_covered:
+                raise NearkinError(
+                    f"The gallery ran at {self.unmet} before it was rebuilt, and its new model has no evidence for "
+                    "that. It decides again once you run `nearkin calibrate` on it."
+                )
         if threshold is None and self.calibration is None and self.threshold is not None:
             if far is not None:
                 raise NearkinError(
@@ -145,29 +168,56 @@ class Model:
             point, threat = calibration.operating_point(far, templates=templates, spread=spread), calibration.threat
         return Decision(distance <= point.threshold, distance, *point, threat)
 
-    def calibrate(self, data: Any, *, far: float | None = None, split: str | None = None) -> Self:
-        """A new model with thresholds for this data.
+    def calibrate(self, data: Any, *, far: float | None = None, split: str | None = None, force: bool = False) -> Self:
+        """Return a new model with thresholds for this data.
 
-        The split is "identity", unless the model was trained by "sample" on most of these identities.
+        The split is "identity", unless the model was trained by "sample" on most of these identities. A rate that
+        was named earlier stays the default. Data that cannot state it is refused, unless `far` or `force` is given.
         """
-        embedded, split = self.unseen(data, split)
-        return self.calibrated_on(embedded, far, split)
+        return self.recalibrate(data, far, split, in_place=False, force=force)[0]
 
-    def calibrated_on(self, embedded: Embedded, far: float | None, split: str) -> Self:
-        dataset, vectors, *_ = embedded
-        if forged := embedded.forged:
-            calibration = forged.calibrate(far, split)
-        elif dataset.judgements is None:
-            calibration = metrics.calibrate(vectors, dataset.codes, far=far, split=split)
-        else:
-            calibration = calibrate_judged(vectors, dataset.judgements, far)
-        return replace(self, calibration=succeed(self.calibration, calibration, keep_far=far is None))
+    def recalibrate(
+        self, data: Any, far: float | None, split: str | None, *, in_place: bool, force: bool
+    ) -> tuple[Self, Embedded]:
+        """As `calibrate`, and also return the items that served. `in_place` says that this model will be replaced."""
+        with collecting_warnings() as warnings:
+            embedded, split = self.unseen(data, split)
+            try:
+                calibration = embedded.calibrate(far, split, repeats_by_chance=self.kind.repeats_by_chance)
+                calibration = recalibrated(self.promise, calibration, far, in_place=in_place, force=force)
+            except NearkinError as error:  # the data may be too little only because some of it was left out
+                raise NearkinError(" ".join([str(error), *warnings[-2:]])) from error
+            if calibration.far and calibration.threshold() <= 0 and not force:
+                raise NearkinError(
+                    "Too many items that should differ are the same, so the threshold would reject everybody, and "
+                    f"nothing was calibrated. Among them are {embedded.closest_impostors()}. Remove such copies."
+                )
+            warn_if_too_strict(calibration)
+        return replace(self, calibration=replace(calibration, warnings=warnings), unmet=None), embedded
+
+    @property
+    def promise(self) -> Promise | None:
+        """The default rate that users of this model rely on, if there is one."""
+        return self.unmet or Promise.of(self.calibration)
+
+    def held_to(self, promise: Promise | None) -> Self:
+        """Return this model as the successor of one that made this promise.
+
+        If its calibration cannot keep the promise, it has no default threshold until it is calibrated again.
+        """
+        calibration, own = self.calibration, self.promise
+        if promise is None:
+            return self
+        if calibration and promise.is_threat_covered_by(calibration) and promise.is_rate_covered_by(calibration):
+            is_own_stricter = own and own.far < promise.far and (own.is_named or not promise.is_named)
+            return self if is_own_stricter else replace(self, calibration=replace(calibration, far=promise.far))
+        return replace(self, calibration=calibration and replace(calibration, far=None), threshold=None, unmet=promise)
 
     def unseen(self, data: Any, split: str | None) -> tuple[Embedded, str]:
         """Embed data without what the model was fitted on, where its errors would look too rare. With the split."""
         dataset, *_ = embedded = self.embed_dataset(read(data).mixed())
         if split is None:
-            known = np.isin(name_digests(set(dataset.labels)), self._seen)
+            known = known_names(np.unique(dataset.labels), self._seen)
             split = "sample" if known.mean() > 0.5 else "identity"
         seen = self.has_seen(embedded, split)
         if seen.all():
@@ -208,7 +258,11 @@ class Model:
             files[folder.HEAD] = head.to_bytes(self.head)
         if self.encoder is not None:
             files[folder.ENCODER] = self.encoder
-        for name, array in ((folder.PROJECTION, self.projection), (folder.SEEN, self.seen)):
+        for name, array in (
+            (folder.PROJECTION, self.projection),
+            (folder.SEEN, self.seen),
+            (folder.SKETCHES, self.sketches),
+        ):
             if array is not None:
                 np.save(buffer := io.BytesIO(), array)
                 files[name] = buffer.getvalue()
@@ -233,6 +287,8 @@ class Model:
                 projection=array(folder.PROJECTION),
                 calibration=card["calibration"] and Calibration.from_dict(card["calibration"]),
                 seen=array(folder.SEEN),
+                sketches=array(folder.SKETCHES),
+                unmet=Promise(**card["unmet"]) if "unmet" in card else None,
                 **{name: card[name] for name in ("dim", "unit_length", "license", "training")},
             )
             if model.fingerprint != card["fingerprint"]:
@@ -249,7 +305,8 @@ class Model:
         preparation = self.kind.spec()
         names = ("dim", "unit_length", "fingerprint", "license", "threshold", "training")
         first = {"format": FORMAT, "kind": preparation.pop("kind"), "preparation": preparation}
-        return first | {name: getattr(self, name) for name in names}
+        unmet = {"unmet": asdict(self.unmet)} if self.unmet else {}
+        return first | {name: getattr(self, name) for name in names} | unmet
 
     @property
     def _seen(self) -> Array:

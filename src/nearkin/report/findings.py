@@ -37,6 +37,7 @@ class _AtThreshold:
     overlap: int
     """Items that the model was trained on. They make every figure look better than it is."""
     skipped: list[Skipped]
+    warnings: list[str] = field(default_factory=list, kw_only=True)
 
 
 @dataclass(frozen=True)

@@ -26,8 +26,18 @@ from nearkin.server.routes import routes
 log = logging.getLogger(__name__)
 
 _PAGE = Path(__file__).parent / "page"
+_MEDIA_TYPES = {".css": "text/css", ".html": "text/html", ".js": "text/javascript"}
 _WRITERS = 2
 _EXPIRE_EVERY = 60
+
+
+class _PageFiles(StaticFiles):
+    """Python asks Windows's registry for media types, and a browser runs no script that comes as text/plain."""
+
+    def file_response(self, full_path: Any, *arguments: Any, **options: Any) -> Response:
+        response = super().file_response(full_path, *arguments, **options)
+        response.headers["content-type"] = f"{_MEDIA_TYPES[Path(full_path).suffix]}; charset=utf-8"
+        return response
 
 
 def create_app(gallery: Gallery, keys: Keys) -> FastAPI:
@@ -49,10 +59,12 @@ def create_app(gallery: Gallery, keys: Keys) -> FastAPI:
         docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
+        # Its OpenTelemetry spans and logs hold the request's path, and with it a name, beyond that name's erasure.
+        telemetry={"tracing": False, "logs": False},
         generate_unique_id_function=lambda route: route.name,
     )
     app.include_router(routes(gallery, readers, writers))
-    app.mount("/page", StaticFiles(directory=_PAGE))
+    app.mount("/page", _PageFiles(directory=_PAGE))
     app.add_middleware(Guard, keys=keys)
     app.add_middleware(Measured, registry=registry)
     for error in (NearkinError, ValidationError, RequestValidationError):
@@ -60,7 +72,7 @@ def create_app(gallery: Gallery, keys: Keys) -> FastAPI:
 
     @app.get("/", include_in_schema=False)
     async def page() -> FileResponse:
-        return FileResponse(_PAGE / "index.html")
+        return FileResponse(_PAGE / "index.html", media_type=_MEDIA_TYPES[".html"])
 
     @app.get("/healthz", openapi_extra={"security": []})
     async def health() -> dict[str, str]:

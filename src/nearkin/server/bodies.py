@@ -39,8 +39,9 @@ class Body(BaseModel):
 class Enroll(Body):
     count = (1, MOST_ITEMS)
     metadata: Object | None = None
-    expires: str | None = Field(None, description="A span such as 24h, or an ISO time.", examples=["24h"])
+    expires: str | None = Field(None, description="A span such as 24h, an ISO time, or never.", examples=["24h"])
     replace: bool = False
+    force: bool = Field(False, description="Enrol also what is clearly somebody else's.")
 
 
 class Verify(Body):

@@ -25,7 +25,7 @@ B = TypeVar("B", bound=Body)
 _SECONDS_TO_SEND = 60
 _ITEM_FIELDS = ("a", "b", "item")
 _VALUES: dict[str, tuple[TypeAdapter[Any], str]] = {
-    "table": (TypeAdapter(dict[str, str | bool | float | None]), "a row as a JSON object"),
+    "table": (TypeAdapter(dict[str, str | bool | int | float | None]), "a row as a JSON object"),
     "vector": (TypeAdapter(list[float]), "a vector as a JSON list of numbers"),
 }
 _TEXT = (TypeAdapter(str), "a text, as a file or a JSON string")

@@ -115,7 +115,6 @@ def _fitted_kind(name: str | None, dataset: Dataset, detector: str | os.PathLike
 
 
 def _face(some: Any, detector: str | os.PathLike[str] | None) -> Face:
-    # The command line gives it as a path.
     if detector is not None and os.fspath(detector) == _NO_DETECTOR:
         average = Face.average_of(some)
         if average is None:

@@ -12,6 +12,7 @@ from nearkin.errors import NearkinError, require_extra
 from nearkin.kinds import Kind, Prepared
 from nearkin.model.embedded import Embedded
 from nearkin.model.seen import digests
+from nearkin.model.sketches import sketches
 from nearkin.neighbors import Array
 from nearkin.pretrained.bases import Base
 from nearkin.training.adapting import Start
@@ -44,7 +45,8 @@ def from_base(base: Base, dataset: Dataset, held: Array, split: str, recipe: Rec
     log.info("Embedding the items with %s.", base.name)
     prepared, vectors = load_and_embed(model, dataset, budget)
     loaded, held = dataset.take(prepared.kept), held[prepared.kept]
-    known = model.has_seen(Embedded(loaded, vectors, digests(prepared.rows), []), split)
+    sketched = None if model.sketches is None else sketches(prepared.rows)
+    known = model.has_seen(Embedded(loaded, vectors, digests(prepared.rows), [], sketches=sketched), split)
     if (known & held).any():  # the base's errors on its own training data would look too rare
         if known.all():
             raise NearkinError("The base was trained on this data, so none is left to test on. Add new items.")

@@ -3,7 +3,6 @@
 import logging
 import os
 from dataclasses import replace
-from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -19,15 +18,18 @@ from nearkin.metrics.calibration import check_far, check_forged_far, far_floor, 
 from nearkin.metrics.fitting import check_split
 from nearkin.metrics.judged import judged_units
 from nearkin.model import Model
+from nearkin.model.decision import warn_if_too_strict
 from nearkin.model.embedded import Embedded
 from nearkin.model.folder import check_destination
 from nearkin.model.seen import digests
+from nearkin.model.sketches import sketches
 from nearkin.pretrained.bases import Base
 from nearkin.training.choosing import possible_split, starting_point
 from nearkin.training.earlier import check_unfinished_run
 from nearkin.training.ladder import climb
 from nearkin.training.preparing import from_base, from_scratch
 from nearkin.training.settings import Budget, Place, Recipe
+from nearkin.warning import collecting_warnings
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +63,12 @@ def train(
     """
     expect("out", out, str | os.PathLike, "the model's folder, as in train((items, labels), 'model')")
     budget, recipe = Budget(minutes, steps), Recipe(loss, mining, margin, dim, seed)
-    run = partial(_train, data, Path(out), kind, base, budget, recipe, split, far, resume, force, label, detector)
+
+    def run() -> Model:
+        with collecting_warnings() as warnings:
+            model = _train(data, Path(out), kind, base, budget, recipe, split, far, resume, force, label, detector)
+        return replace(model, calibration=model.calibration and replace(model.calibration, warnings=warnings))
+
     if "TORCHELASTIC_RUN_ID" not in os.environ or os.environ.get("WORLD_SIZE", "1") == "1":
         return run()
     from nearkin.training.deep.stepping import on_all_ranks
@@ -110,11 +117,16 @@ def _train(
     model = best.model
     tested = Embedded(task.held.dataset, best.embed(task.held), digests(task.held.rows), skipped).parted()
     if far_floor(*_evidence(tested.dataset, split)) < 1 and ((forged := tested.forged) is None or forged.floor() < 1):
-        model = model.calibrated_on(tested, far, split)
+        calibration = tested.calibrate(far, split, repeats_by_chance=model.kind.repeats_by_chance)
+        warn_if_too_strict(calibration)
+        model = replace(model, calibration=calibration)
     identities = None if task.is_judged else task.fit.dataset.identities
     summary = {"identities": identities, "items": len(task.fit.rows), "split": split, "seed": recipe.seed}
     seen = task.seen if model.seen is None else np.union1d(task.seen, model.seen)
-    model = replace(model, training=origin | summary | best.details, seen=seen)
+    sketched = sketches(task.fit.rows)
+    if sketched is not None and model.sketches is not None:  # those of an earlier model that served as the base
+        sketched = np.concatenate([model.sketches, sketched])
+    model = replace(model, training=origin | summary | best.details, seen=seen, sketches=sketched, unmet=None)
     model.save(out)
     # Only these two read the checkpoint, so without them it may hold the better network still.
     if not best.details["interrupted"] and {"network", "fine-tuning"} & set(best.details["tried"]):

@@ -14,7 +14,7 @@ from nearkin.errors import NearkinError
 from nearkin.kinds import Kind
 from nearkin.metrics.judged import evaluate_judged
 from nearkin.model import Model
-from nearkin.model.seen import digests, marks, name_digests
+from nearkin.model.seen import digests, training_hashes
 from nearkin.neighbors import Array
 
 
@@ -92,9 +92,8 @@ class Task:
 
     @cached_property
     def seen(self) -> Array:
-        labels = self.fit.dataset.labels
-        names = name_digests(set(labels) if self.split == "sample" and not self.is_judged else ())
-        return np.union1d(marks(self.kind, digests(self.fit.rows), labels), names)
+        with_names = self.split == "sample" and not self.is_judged
+        return training_hashes(self.kind, digests(self.fit.rows), self.fit.dataset.labels, with_names=with_names)
 
     def score(self, vectors: Array) -> Score:
         """Of the vectors of `scored`."""

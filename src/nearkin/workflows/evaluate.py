@@ -1,6 +1,7 @@
 """A model on labelled data, or on judgements."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from nearkin.model import Model
 from nearkin.pretrained import load
 from nearkin.report import Measured, examine, measure, write
 from nearkin.report.html import MARK
-from nearkin.warning import warn
+from nearkin.warning import collecting_warnings, warn
 
 
 def evaluate(
@@ -27,7 +28,11 @@ def evaluate(
 
     Of more than 40,000 items, a sample is searched unless `exact`.
     """
-    model = load(model)
+    with collecting_warnings() as warnings:
+        return replace(_evaluate(load(model), data, gallery, report, exact), warnings=warnings)
+
+
+def _evaluate(model: Model, data: Any, gallery: Any, report: str | os.PathLike[str] | None, exact: bool) -> Measured:
     datasets = [read(data)] if gallery is None else [read(data), read(gallery)]
     if report is not None:
         check_output(Path(report), [each.origin for each in datasets], ".html", MARK)

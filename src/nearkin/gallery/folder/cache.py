@@ -17,7 +17,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from nearkin.files import replacing, sync_folder
+from nearkin.files import flush_to_disk, replacing, sync_folder
 from nearkin.gallery.approximate import Approximate, Tuning
 from nearkin.gallery.cells import NO_CELL, Cells, recentre
 from nearkin.gallery.folder.segment import Segment
@@ -110,10 +110,12 @@ class Cache:
         columns = dict(self.state.columns)
         for part in parts:
             for name, rows in part.items():
-                with open(self._file(name), "ab") as file:
+                length = columns[name][1] if name in columns else 0
+                # Not at the file's end, where `sweep` may have had to leave zeros.
+                with open(self._file(name), "r+b" if name in columns else "wb") as file:
+                    file.seek(length * rows.itemsize * math.prod(rows.shape[1:]))
                     file.write(np.ascontiguousarray(rows).data)
-                length = len(rows) + (columns[name][1] if name in columns else 0)
-                columns[name] = [rows.dtype.str, length, *rows.shape[1:]]
+                columns[name] = [rows.dtype.str, length + len(rows), *rows.shape[1:]]
         return self.changed(columns=columns)
 
     def wipe(self, ids: Sequence[int]) -> None:
@@ -136,7 +138,7 @@ class Cache:
     def publish(self) -> None:
         for name in self.state.sizes():
             with open(self.folder / name, "r+b") as file:
-                os.fsync(file.fileno())
+                flush_to_disk(file)
         with replacing(self.folder / _STATE) as file:
             file.write(json.dumps(asdict(self.state)).encode())
 
@@ -166,10 +168,22 @@ def surplus(folder: Path, state: State | None) -> dict[Path, int | None]:
 def sweep(folder: Path, state: State | None) -> None:
     """Keep only what counts in this state."""
     files = surplus(folder, state)
-    for file, size in files.items():
-        if size is None:
-            file.unlink()
-        else:
-            os.truncate(file, size)
+    for file in sorted(files, key=lambda each: each.suffix != ".ids"):  # readers tell a blanked cache by its ids
+        try:
+            if (size := files[file]) is None:
+                file.unlink()
+            else:
+                os.truncate(file, size)
+        except PermissionError:  # Windows neither deletes nor shortens a file that any process has mapped
+            _blank(file, files[file] or 0)
     if files:
         sync_folder(folder)
+
+
+def _blank(file: Path, start: int) -> None:
+    """Overwrite a file with zeros from this byte on. A later sweep deletes it."""
+    if file.stat().st_size > start:
+        content = np.memmap(file, np.uint8, "r+", offset=start)
+        if content.any():
+            content[:] = 0
+            content.flush()

@@ -1,24 +1,31 @@
 """The values of one key of the metadata, held in memory for filters."""
 
+import re
+
 import numpy as np
 
-from nearkin.gallery.filters import Condition, Term, terms
+from nearkin.gallery.filters import LONG_INTEGER, Condition, Term, terms
 from nearkin.gallery.folder.sqlite import SqliteStore
 from nearkin.gallery.store import Revision
 from nearkin.neighbors import Array
+
+_LONG_INTEGER = re.compile(LONG_INTEGER)
 
 
 class Column:
     def __init__(self, key: str) -> None:
         self._key, self._first, self._last = key, 0, 0
         self._ids, self._codes, self._numbers = np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0)
+        self._long_ids, self._long_integers = np.empty(0, np.int64), np.empty(0, object)
         self._code_of: dict[Term, int] = {}
 
     def matching(self, store: SqliteStore, condition: Condition) -> Array:
         """Ids, among which some may have been erased."""
         self._catch_up(store)
         if condition.among is None:
-            return self._ids[(self._numbers >= condition.low) & (self._numbers <= condition.high)]
+            numbers = (self._numbers >= float(condition.low)) & (self._numbers <= float(condition.high))
+            long_integers = (self._long_integers >= condition.low) & (self._long_integers <= condition.high)
+            return np.append(self._ids[numbers], self._long_ids[long_integers])
         return self._ids[np.isin(self._codes, [self._code_of[term] for term in condition.among & self._code_of.keys()])]
 
     def is_stale(self, revision: Revision) -> bool:
@@ -35,3 +42,8 @@ class Column:
             self._numbers = np.append(
                 self._numbers, [np.nan if form == "text" else value for _, (form, value) in found]
             )
+        if long := [
+            (id, int(value)) for id, (form, value) in found if form == "text" and _LONG_INTEGER.fullmatch(value)
+        ]:
+            self._long_ids = np.append(self._long_ids, [id for id, _ in long])
+            self._long_integers = np.append(self._long_integers, np.array([value for _, value in long], object))

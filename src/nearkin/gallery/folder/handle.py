@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from nearkin.errors import NearkinError
+from nearkin.errors import NearkinError, file_errors
 from nearkin.gallery.binding import Binding
 from nearkin.gallery.filters import Condition
 from nearkin.gallery.folder.cache import FOLDER
@@ -44,6 +44,8 @@ class FolderHandle(Handle):
     def expire(self, *, wait: bool = True) -> None:
         """It also finishes an erasure that a crash cut short."""
         super().expire(wait=wait)
+        with file_errors(f"delete an unfinished backup in {self.store.place}"):
+            self.store.delete_unfinished_copies()
         self._upkeep.wipe(wait=False)
 
     def close(self) -> None:
@@ -51,11 +53,15 @@ class FolderHandle(Handle):
         super().close()
 
     def _nearest(self, query: Query) -> list[Array]:
-        binding, selection = self._select(query.where)
-        return _whole(selection, query.probes(binding.model), query)
+        while True:
+            binding, selection = self._select(query.where)
+            found = _whole(selection, query.probes(binding.model), query)
+            if selection.index.is_intact():
+                return found
 
     def _forget_all(self) -> None:
         self._index: Index | None = None
+        self._index_restores = 0
         self._selections: dict[tuple[Condition, ...], Selection] = {}
         self._columns: dict[str, Column] = {}
         self._last: tuple[object, Binding, Selection] | None = None
@@ -68,6 +74,9 @@ class FolderHandle(Handle):
         if self._index is None:
             self._upkeep.mend()
         with self.reading() as binding:
+            if self._index_restores != (restores := self.store.restores):
+                self._forget_all()
+                self._index_restores = restores
             index = Index.read(self.store, self._folder, binding.model.dim, self._index)
             if index is not self._index:
                 self._index, self._selections = index, {}

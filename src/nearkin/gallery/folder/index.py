@@ -33,25 +33,44 @@ class Index:
     def read(cls, store: SqliteStore, folder: Path, dim: int, old: Self | None) -> Self:
         """Inside a transaction. Only what has changed since the `old` one is read."""
         revision = store.revision()
-        same = old is not None and old.revision == revision and time.time() < old._good_until
+        same = old is not None and old.revision == revision and time.time() < old._good_until and old.is_intact()
         if old and same and old.is_settled():
             return old
         state = State.read(folder)
-        goes_on = old and old.tail.vectors.shape[1] == dim and (state is None or state.has_rows_of(old._seen))
+        goes_on = (
+            old
+            and old.is_intact()
+            and old.tail.vectors.shape[1] == dim
+            and (state is None or state.has_rows_of(old._seen))
+        )
         if old and goes_on and (new := old if same else old._caught_up(store)):
             return new
         for cache in (Cache.open(folder), old and old.cache):
-            if cache and cache.segment.vectors.shape[1] == dim and (mask := living(cache, store)) is not None:
+            if (
+                cache
+                and cache.segment.ids[0]
+                and cache.segment.vectors.shape[1] == dim
+                and (mask := living(cache, store)) is not None
+            ):
                 return cls._continued(store, cache, Segment.of([], dim), mask, cache.state.last, state)
         return cls._continued(store, None, Segment.of([], dim), np.empty(0, bool), 0, state)
 
     def _caught_up(self, store: SqliteStore) -> Self | None:
-        """None where the store has dropped its record of the erased, or the tail is mostly erased rows."""
+        """None where the result is no true copy of the store, or the tail is mostly erased rows.
+
+        That is so where the store has dropped its record of the erased, or was restored from a backup.
+        """
         stored = self._stored.copy()
         stored[self.rows_of(store.erased(self.revision.templates))] = False
         new = self._continued(store, self.cache, self.tail, stored, self.revision.last, self._seen)
         in_tail = np.count_nonzero(new._stored[len(new._stored) - len(new.tail) :])
-        return new if np.count_nonzero(new._stored) == new.revision.size and 2 * in_tail + 64 >= len(new.tail) else None
+        checksum = sum(
+            int(segment.marks.sum(dtype=np.int64, where=new._stored[start : start + len(segment)]))
+            for start, segment in new.segments
+        )
+        # A row that another process has wiped adds nothing to the checksum, so the rows are counted too.
+        is_true_copy = checksum == new.revision.checksum and np.count_nonzero(new._stored) == new.revision.size
+        return new if is_true_copy and 2 * in_tail + 64 >= len(new.tail) else None
 
     @classmethod
     def _continued(
@@ -64,7 +83,11 @@ class Index:
 
     def is_settled(self) -> bool:
         """Whether it holds until the next write: nothing has expired, and no newer cache is to be expected."""
-        return time.time() < self._good_until and len(self.tail) < longest_tail(self.revision)
+        return time.time() < self._good_until and len(self.tail) < longest_tail(self.revision) and self.is_intact()
+
+    def is_intact(self) -> bool:
+        """Whether its files still hold their rows. Where they could not be deleted, `sweep` has blanked them."""
+        return self.cache is None or bool(self.cache.segment.ids[0])
 
     def rows_of(self, ids: list[int] | Array) -> Array:
         return np.concatenate([start + segment.rows_of(ids) for start, segment in self.segments])

@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 import numpy as np
 
+from nearkin.errors import StoreError
 from nearkin.gallery.folder.segment import spans
 from nearkin.gallery.folder.selection import Selection
 from nearkin.gallery.identifying import MOST_TEMPLATES, SHORTLIST, Match, sample
@@ -46,6 +47,8 @@ class FolderRoster:
         return [pairs[row] for row in np.flatnonzero(self._are_whole(numbers) & self._are_whole(others[:, 0]))]
 
     def _matches(self, distances: Array, numbers: Array) -> list[Match]:
+        if not self.selection.index.is_intact():
+            raise StoreError("The gallery's index was replaced during the search. Try again.")
         columns = distances[:, 0].tolist(), self._names(numbers[:, 0]), self.selection.counts[numbers[:, 0]].tolist()
         return [
             Match(distance, name, count, spread(self._vectors(number)) if count > 1 else 0.0)

@@ -8,30 +8,31 @@ import sqlite3
 import threading
 import time
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from nearkin.errors import NearkinError, StoreError, file_errors
-from nearkin.files import replacing, sync_folder
+from nearkin.files import delete_unfinished, replacing, sync_folder
+from nearkin.gallery.folder.connection import Connection, Stamp, connect
 from nearkin.gallery.folder.names import Names
 from nearkin.gallery.folder.schema import FIELDS, FORMAT, NEW_MARK, drop_emptied, tag, upgrade
 from nearkin.gallery.folder.segment import Row
-from nearkin.gallery.store import Listed, Revision, Template
+from nearkin.gallery.store import LAST_EXPIRY, Listed, Revision, Template
 
 FILE = "gallery.db"
 
-_PRAGMAS = (
-    "page_size = 16384",
-    "synchronous = EXTRA",
-    "secure_delete = ON",
-    "temp_store = MEMORY",
-    "cache_spill = 16384",  # readers are locked out from the first page that a writer spills
-)
-_PATIENCE = 120
 _FEWEST_EMPTIED = 1_000
 _LIVING = "erased IS NULL AND coalesce(expires > ?, 1)"
 _AMONG = "IN (SELECT value FROM json_each(?))"
+
+
+class _Moment(NamedTuple):
+    """Enough of a state of the file to tell whether a later one descends from it."""
+
+    stamp: Stamp
+    revision: Revision
+    last_mark: int | None
 
 
 class SqliteStore:
@@ -42,35 +43,43 @@ class SqliteStore:
 
     def __init__(self, folder: Path, *, create: bool) -> None:
         self._folder, self.place, self._local = folder, str(folder), threading.local()
-        self._names = Names()
-        if not os.path.isfile(folder / FILE):
+        self._file, self._names = folder.absolute() / FILE, Names()
+        self.is_new, self.restores = not os.path.isfile(self._file), 0
+        self._moment: _Moment | None = None
+        self._is_open = False
+        if self.is_new:
             if not create:
                 raise NearkinError(f"There is no gallery at {folder}. To create one, enrol with a model (--model).")
+            self._new_folders = [each for each in self._file.parents if not os.path.lexists(each)]
             _make_room(folder)
             with file_errors(f"create the gallery {folder}"):
-                (folder / FILE).touch(0o600)  # templates are personal data
+                self._file.touch(0o600)  # templates are personal data
         with self._errors():
-            self._connections = [(threading.RLock(), _connect(folder / FILE)) for _ in ("read", "write")]
+            self._connections = [Connection(self._file) for _ in ("read", "write")]
         try:
             self._bring_up_to_date()
         except BaseException:
             self.close()
             raise
+        self._is_open = True
 
     @contextmanager
     def transaction(self, *, write: bool = False, wait: bool = True) -> Iterator[None]:
-        lock, db = self._connections[write]
-        if not lock.acquire(blocking=wait):
+        connection = self._connections[write]
+        if not connection.lock.acquire(blocking=wait):
             raise StoreError(f"The gallery {self._folder} is being written to.")
         try:
             with self._errors():
-                with nullcontext() if wait else _impatient(db):
-                    db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
-                self._local.db = db
-                with db:
+                with self._file_errors():
+                    connection.follow()
+                with nullcontext() if wait else connection.impatient():
+                    connection.db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+                self._local.db = connection.db
+                with connection.db:
+                    self._notice_a_restore(connection.stamp)
                     yield
         finally:
-            lock.release()
+            connection.lock.release()
 
     @contextmanager
     def frozen(self) -> Iterator[None]:
@@ -78,11 +87,12 @@ class SqliteStore:
         with self.transaction(write=os.access(self._folder, os.W_OK)):
             yield
 
-    def version(self) -> int:
-        """A number that changes with every write, by anybody. It is cheap, and needs no transaction."""
-        lock, db = self._connections[False]
-        with lock, self._errors():
-            return db.execute("PRAGMA data_version").fetchone()[0]
+    def version(self) -> tuple[int, int]:
+        """A value that changes with every write, by anybody. It is cheap, and needs no transaction."""
+        connection = self._connections[False]
+        with connection.lock, self._errors(), self._file_errors():
+            connection.follow()
+            return connection.openings, connection.db.execute("PRAGMA data_version").fetchone()[0]
 
     def revision(self) -> Revision:
         return Revision._make(self._run("SELECT model, templates, size, last, checksum FROM revision").fetchone())
@@ -98,7 +108,7 @@ class SqliteStore:
             self._run("REPLACE INTO blobs VALUES (?, ?)", key, value)
 
     def model_changed(self) -> None:
-        self._run("UPDATE revision SET model = model + 1")
+        self._run(f"UPDATE revision SET model = model + {NEW_MARK}")
 
     def add(self, templates: Sequence[Template]) -> None:
         if not templates:
@@ -145,6 +155,13 @@ class SqliteStore:
     def listing(self, identities: Collection[str] | None = None) -> list[Listed]:
         return self._select(Listed, "identity, id", identities, None)
 
+    def distinct_metadata(self, identities: Collection[str]) -> list[Listed]:
+        if not self.revision().size:
+            return []
+        query = f"SELECT identity, NULL, metadata, {LAST_EXPIRY} FROM templates WHERE {_LIVING} AND tag {_AMONG}"
+        rows = self._run(f"{query} GROUP BY identity, metadata", time.time(), json.dumps([*map(tag, identities)]))
+        return [Listed._make(row) for row in rows if row[0] in identities]
+
     def identities(self, after: str, limit: int | None) -> list[str]:
         def newer_than(id: int) -> list[str]:
             query = "SELECT DISTINCT identity FROM templates WHERE id > ? AND erased IS NULL"
@@ -162,6 +179,9 @@ class SqliteStore:
     def details(self, ids: Sequence[int], column: str) -> dict[int, Any]:
         assert column in FIELDS
         return dict(self._run(f"SELECT id, {column} FROM templates WHERE id {_AMONG}", json.dumps([*ids])))
+
+    def vectors_of(self, ids: Sequence[int]) -> list[bytes]:
+        return [*filter(None, self.details(ids, "vector").values())]
 
     def vectors(self, after: int, last: int, limit: int) -> list[Row]:
         """The first templates after an id, up to the id `last`."""
@@ -210,14 +230,50 @@ class SqliteStore:
         _make_room(folder)
         with replacing(folder / FILE) as file, self.frozen():
             os.chmod(file.name, 0o600)
-            with closing(_connect(self._folder / FILE)) as source, closing(_connect(file.name)) as target:
+            with closing(connect(self._file)) as source, closing(connect(Path(file.name))) as target:
                 source.backup(target)
         sync_folder(folder)
 
+    def delete_unfinished_copies(self) -> None:
+        """Delete what a backup into this folder left when it was killed. `forget` would miss its templates."""
+        delete_unfinished(self._file)
+
+    def discard(self) -> None:
+        with self.transaction(write=True):
+            if self.revision().templates:
+                return
+            with suppress(PermissionError):  # Windows deletes no file that is open
+                self._file.unlink()  # under the lock, so that no other process's first enrolment is lost
+        self.close()
+        with suppress(OSError):
+            if os.name == "nt":
+                self._file.unlink()
+            for folder in self._new_folders:
+                folder.rmdir()
+
     def close(self) -> None:
-        for lock, db in self._connections:
-            with lock:
-                db.close()
+        for connection in self._connections:
+            connection.close()
+
+    def _notice_a_restore(self, stamp: Stamp) -> None:
+        """At the start of a transaction: count it if the data does not follow from what was seen before."""
+        before = self._moment
+        if not self._is_open or (before and before.stamp == stamp):
+            return
+        self._format()  # the file may now be another version's
+        now = self.revision()
+        if before and not (
+            stamp.inode == before.stamp.inode
+            and now.templates >= before.revision.templates
+            and now.last >= before.revision.last
+            and self._mark(before.revision.last) in (None, before.last_mark)
+        ):
+            self._names = Names()
+            self.restores += 1
+        self._moment = _Moment(stamp, now, self._mark(now.last))
+
+    def _mark(self, id: int) -> int | None:
+        return self._run("SELECT max(mark) FROM templates WHERE id = ?", id).fetchone()[0]
 
     def _run(self, query: str, *values: object) -> sqlite3.Cursor:
         return self._local.db.execute(query, values)
@@ -261,21 +317,12 @@ class SqliteStore:
         except sqlite3.Error as error:
             raise StoreError(f"The gallery {self._folder} cannot be used: {error}. Nothing was changed.") from error
 
-
-def _connect(file: Path | str) -> sqlite3.Connection:
-    db = sqlite3.connect(file, timeout=_PATIENCE, isolation_level=None, check_same_thread=False)
-    for pragma in _PRAGMAS:
-        db.execute(f"PRAGMA {pragma}")
-    return db
-
-
-@contextmanager
-def _impatient(db: sqlite3.Connection) -> Iterator[None]:
-    db.execute("PRAGMA busy_timeout = 0")
-    try:
-        yield
-    finally:
-        db.execute(f"PRAGMA busy_timeout = {1000 * _PATIENCE}")
+    @contextmanager
+    def _file_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise StoreError(f"The gallery {self._folder} cannot be used: {error.strerror}.") from error
 
 
 def _make_room(folder: Path) -> None:

@@ -138,7 +138,8 @@ class Upkeep:
     def _is_untidy(self) -> bool:
         state = State.read(self._folder)
         with self._store.transaction():
-            if state and self._store.erased(state.revision):
+            # A cache that is ahead of the store is from before a restore, and holds what the store no longer has.
+            if state and (self._store.erased(state.revision) or state.last > self._store.revision().last):
                 return True
         try:
             return bool(surplus(self._folder, state))

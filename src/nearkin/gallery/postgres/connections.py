@@ -1,4 +1,8 @@
-"""Connections to one database: made when they are needed, kept for the next time, and replaced when they have died."""
+"""Connections to one database: made when they are needed, kept for the next time, and replaced when they have died.
+
+Behind a transaction pooler, each transaction may run in another client's session. So nothing is ever set for a
+session, and every statement names its schema.
+"""
 
 import os
 import re
@@ -23,12 +27,8 @@ _DEFAULTS = {
     "application_name": "nearkin",
     "client_encoding": "UTF8",
 }
-_SESSION = """SELECT
-    set_config('search_path', concat_ws(', ', %s::text, (
-        SELECT extnamespace::regnamespace::text FROM pg_extension WHERE extname = 'vector'), 'public'), false),
-    set_config('hnsw.iterative_scan', 'strict_order', false),
-    set_config('jit', 'off', false),
-    CASE current_setting('synchronous_commit') WHEN 'off' THEN set_config('synchronous_commit', 'on', false) END"""
+
+Connection = psycopg.Connection[Any]
 
 
 class Sent(NamedTuple):
@@ -52,11 +52,6 @@ def swapped(vector: bytes) -> bytes:
     return np.frombuffer(vector, np.uint32).byteswap().tobytes()
 
 
-class Connection(psycopg.Connection[Any]):
-    effort = 0
-    """The `hnsw.ef_search` that it was last given."""
-
-
 class Connections:
     def __init__(self, url: str) -> None:
         base, _, query = url.partition("?")
@@ -78,24 +73,26 @@ class Connections:
         if not re.fullmatch("[a-z0-9_]{0,50}", name):
             raise NearkinError("A gallery's name in a database has up to 50 small letters, digits and underscores.")
         self.schema = f"nearkin_{name}" if name else "nearkin"
+        self.pgvector_schema = "public"
         host = ":".join(str(self._options[each]) for each in ("host", "port") if each in self._options)
         self.place = f"postgresql://{host}/{self._options.get('dbname', '')}" + f"?gallery={name}" * bool(name)
         self._idle: list[Connection] | None = []
         self._process = os.getpid()
 
+    def qualified(self, statement: str) -> str:
+        """Put the gallery's schema in the place of `$schema`, and the extension's in that of `$pgvector`."""
+        return statement.replace("$schema", self.schema).replace("$pgvector", self.pgvector_schema)
+
     @contextmanager
     def begun(
-        self, statement: str, values: Sequence[Any] | None = None, *, effort: int = 0, prepare: bool | None = None
+        self, statement: str, values: Sequence[Any] | None = None, *, prepare: bool | None = None
     ) -> Iterator[psycopg.Cursor[Any]]:
         """Run a first statement, which must change nothing: if a kept connection has died, it runs on another."""
         with self._errors():
             while True:
                 connection, is_kept = self._take()
                 try:
-                    if effort and effort != connection.effort:
-                        connection.execute("SELECT set_config('hnsw.ef_search', %s, false)", [str(effort)])
-                        connection.effort = effort
-                    cursor = connection.execute(statement, values, prepare=prepare)
+                    cursor = connection.execute(self.qualified(statement), values, prepare=prepare)
                     break
                 except BaseException as error:
                     has_died = connection.broken and isinstance(error, psycopg.OperationalError)
@@ -129,9 +126,11 @@ class Connections:
         try:
             return self._idle.pop(), True
         except IndexError:
-            connection = Connection.connect(autocommit=True, **self._options)
+            connection = psycopg.connect(autocommit=True, **self._options)
             connection.adapters.register_dumper(Sent, _SentDumper)
-            connection.execute(_SESSION, [self.schema])
+            # A prepared statement belongs to a session too. A pooler shows by giving a process id of its own making.
+            if next(connection.execute("SELECT pg_backend_pid()"))[0] != connection.info.backend_pid:
+                connection.prepare_threshold = None
             return connection, False
 
     @contextmanager

@@ -10,6 +10,7 @@ from nearkin.gallery.handle import Handle, Query
 from nearkin.gallery.identifying import MOST_TEMPLATES, SHORTLIST, Match, sample
 from nearkin.gallery.postgres import indexing
 from nearkin.gallery.postgres.searching import Finder
+from nearkin.gallery.postgres.statistics import keep_no_statistics
 from nearkin.gallery.postgres.store import LIVING, PostgresStore
 from nearkin.model import Model
 from nearkin.model.bulk import unpack
@@ -17,10 +18,10 @@ from nearkin.neighbors import Array, slices
 
 _PROBES_AT_ONCE = 500
 _COUNTS = f"""SELECT templates, effort, recall,
-    size - (SELECT count(*) FROM templates WHERE expires <= %s),
-    identities - (SELECT count(DISTINCT identity) FROM templates t WHERE expires <= %s
-                  AND NOT EXISTS (SELECT FROM templates WHERE identity = t.identity AND {LIVING}))
-FROM revision"""
+    size - (SELECT count(*) FROM $schema.templates WHERE expires <= %s),
+    identities - (SELECT count(DISTINCT identity) FROM $schema.templates t WHERE expires <= %s
+                  AND NOT EXISTS (SELECT FROM $schema.templates WHERE identity = t.identity AND {LIVING}))
+FROM $schema.revision"""
 
 
 class PostgresHandle(Handle):
@@ -29,6 +30,8 @@ class PostgresHandle(Handle):
     def __init__(self, url: str, model: Model | None) -> None:
         self._last: tuple[Binding, Finder] | None = None
         super().__init__(PostgresStore(url, create=model is not None), model)
+        if keep_no_statistics(self.store):
+            self.written(erased=False)
 
     def roster(self) -> tuple[Binding, "PostgresRoster"]:
         with self.reading() as binding:

@@ -1,15 +1,23 @@
 """Nearest templates by SQL."""
 
 import time
+from decimal import Decimal
 from typing import Any, NamedTuple
 
-from nearkin.gallery.filters import Condition
+from nearkin.gallery.filters import LONG_INTEGER, SMALLEST_LONG_INTEGER, Condition
 from nearkin.gallery.postgres.connections import Connections, Sent
 from nearkin.gallery.postgres.store import LIVING, code
 from nearkin.gallery.store import DEPTHS, pack
 from nearkin.neighbors import Array
 
 _IN_RANGE = "EXISTS (SELECT FROM unnest(number_keys, numbers) n (k, v) WHERE k = %s AND v BETWEEN %s AND %s)"
+# Long integers are not among `numbers`, so they are read from the metadata. jsonb refuses the character zero.
+_LONG_IN_RANGE = rf"""CASE WHEN metadata ~ '[^.0-9][0-9]{{16}}' THEN EXISTS (
+    SELECT FROM jsonb_path_query(replace(metadata, E'\\u0000', E'\\u0001')::jsonb -> %s::text, '$[*]') v
+    WHERE CASE WHEN v #>> '{{}}' ~ '^{LONG_INTEGER}$' THEN (v #>> '{{}}')::numeric BETWEEN %s AND %s END) END"""
+# Settings for one statement. A condition that names no column is checked before the scan begins.
+_WITH_EFFORT = """(SELECT set_config('hnsw.ef_search', %s, true)
+    || set_config('hnsw.iterative_scan', 'strict_order', true)) IS NOT NULL"""
 
 
 class Hit(NamedTuple):
@@ -58,27 +66,35 @@ class Finder(NamedTuple):
 
     def through_index(self, probes: Array, k: int) -> list[list[Hit]]:
         # The index is on this cast, so only the cast finds it.
-        return self._run("{all} ORDER BY 1 LIMIT %s", f"vector::vector({probes.shape[1]})", probes, k)
+        return self._run(
+            "{all} ORDER BY 1 LIMIT %s", f"vector::$pgvector.vector({probes.shape[1]})", probes, k, self.effort
+        )
 
-    def _run(self, query: str, vector: str, probes: Array, k: int) -> list[list[Hit]]:
+    def _run(self, query: str, vector: str, probes: Array, k: int, effort: int | None = None) -> list[list[Hit]]:
         conditions: list[str] = [LIVING]
         values: list[Any] = [time.time()]
         for each in self.where:
             if each.among is None:
-                conditions.append(_IN_RANGE)
-                values += [code(each.key), each.low, each.high]
+                values += [code(each.key), float(each.low), float(each.high)]
+                if max(-each.low, each.high) < SMALLEST_LONG_INTEGER:
+                    conditions.append(_IN_RANGE)
+                else:
+                    conditions.append(f"({_IN_RANGE} OR {_LONG_IN_RANGE})")
+                    values += [each.key.replace("\0", "\1"), Decimal(each.low), Decimal(each.high)]
             else:
                 conditions.append("terms && %s::bigint[]")
                 values.append([code(each.key, term) for term in each.among])
+        if effort:
+            conditions.append(_WITH_EFFORT)
+            values.append(str(effort))
         # The subquery on the model runs once, before any distance, so vectors of two lengths never meet.
-        conditions.append("(SELECT model FROM revision) = %s")
-        every = (
-            f"SELECT {vector} <-> %b::vector AS distance, identity, id FROM templates WHERE {' AND '.join(conditions)}"
-        )
+        conditions.append("(SELECT model FROM $schema.revision) = %s")
+        distance = f"{vector} OPERATOR($pgvector.<->) %b::$pgvector.vector"
+        every = f"SELECT {distance} AS distance, identity, id FROM $schema.templates WHERE {' AND '.join(conditions)}"
         statement, values, found = query.format(all=every), [*values, self.model, min(k, 2**62)], []
         for probe in probes:
             given = [Sent(pack(probe)), *values]
             # How rare a filter is decides the plan, so that plan must not be kept.
-            with self.connections.begun(statement, given, effort=self.effort or 0, prepare=not self.where) as cursor:
+            with self.connections.begun(statement, given, prepare=not self.where) as cursor:
                 found.append([*map(Hit._make, cursor.fetchall())])
         return found

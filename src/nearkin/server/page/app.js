@@ -116,8 +116,9 @@ async function enrol(form) {
   const options = { expires: expires.value.trim() || undefined, metadata: keyValues(metadata.value), replace: replace.checked };
   form.inert = $("#source").inert = true;
   try {
-    const { added } = await call("POST", `${pathOf(name)}/templates`, source.withItem(options, true));
-    say(`Enrolled ${name}, with ${counted(added, "new template")}.`);
+    const { added, doubtful } = await call("POST", `${pathOf(name)}/templates`, source.withItem(options, true));
+    const doubt = doubtful.length ? " It does not match their other items well. Check that it is the same person." : "";
+    say(`Enrolled ${name}, with ${counted(added, "new template")}.${doubt}`);
     // The next person must get neither this one's name nor this one's picture by an oversight.
     identity.value = metadata.value = "";
     replace.checked = false;
