@@ -12,8 +12,9 @@ import nearkin
 from nearkin.data import read
 
 SETS = {"grocery": ("photo", "train", "test"), "banking77": ("text", "train.csv", "test.csv")}
-CASES = ["grocery", "grocery:unseen", "grocery:judged", "banking77", "banking77:unseen"]
+CASES = ["grocery", "grocery:unseen", "grocery:judged", "banking77", "banking77:unseen", "banking77:later"]
 JUDGEMENTS = 5_000
+FIRST_IDENTITIES = 50
 
 
 def judged_pairs(dataset):
@@ -49,6 +50,12 @@ def main():
         if variant == "unseen":
             data = references.take(np.flatnonzero(references.codes % 2 == 0))
             references, queries = (each.take(np.flatnonzero(each.codes % 2 == 1)) for each in (references, queries))
+        if variant == "later":
+            first = np.random.default_rng(0).permutation(references.identities)[:FIRST_IDENTITIES]
+            data = references.take(np.flatnonzero(np.isin(references.codes, first)))
+            references, queries = (
+                each.take(np.flatnonzero(~np.isin(each.codes, first))) for each in (references, queries)
+            )
         if options.frozen:
             row(case, figures(preset, queries, references), "", "frozen", "")
             continue

@@ -4,12 +4,17 @@ import numpy as np
 import pandas as pd
 import pytest
 from publishers import product, questions, write_products
-from toy import python
+from toy import clusters, python
 
 import nearkin
 from nearkin import NearkinError
+from nearkin.data import Dataset
+from nearkin.model import head
+from nearkin.model.head import Layer
+from nearkin.training.blending import beside_own_vector
 from nearkin.training.choosing import kind_name
-from nearkin.training.task import Score, Task
+from nearkin.training.features import Features
+from nearkin.training.task import Part, Score, Task
 
 RUNGS = ["frozen", "whitening", "head", "fine-tuning"]
 
@@ -113,3 +118,23 @@ def test_the_kind_is_told_from_the_items(training_folder, tmp_path):
         ([tmp_path / "essay.txt"] * 2, "text"),
     ):
         assert kind_name(None, nearkin.data.read((items, ["a", "b"]))) == kind
+
+
+@pytest.mark.parametrize("depth", [1, 3])
+def test_the_own_vector_comes_through_a_head_unchanged(depth):
+    rng = np.random.default_rng(depth)
+    vectors, befores = rng.normal(size=(60, 9)).astype(np.float32), ["", "", "relu"][:depth]
+    learned = tuple(Layer(rng.normal(size=(9, 9)), rng.normal(size=9), before) for before in befores)
+    part = Part(Dataset.of(vectors, np.arange(60) // 3), vectors, np.arange(60))
+    layers = beside_own_vector(learned, Features(nearkin.Model.for_vectors(9), vectors, part), 5, 1.0)
+    blended, alone = head.apply(layers, vectors), head.apply(learned, vectors)
+    assert blended[:, 9:] == pytest.approx(vectors[:, :5], abs=1e-5)
+    assert np.corrcoef(blended[:, :9].ravel(), (alone - alone.mean(axis=0)).ravel())[0, 1] == pytest.approx(1)
+
+
+def test_training_by_sample_keeps_what_later_identities_need(tmp_path):
+    base = nearkin.Model.for_vectors(32)
+    model = nearkin.train(clusters(6, 30, 32, noise=1.0), tmp_path / "m", base=base, steps=30, split="sample")
+    later = clusters(30, 10, 32, noise=0.8, seed=1)
+    assert (model.training["chosen"] != "frozen", model.dim > base.dim) == (True, True)
+    assert nearkin.evaluate(model, later).map_at_r > nearkin.evaluate(base, later).map_at_r - 0.1

@@ -9,7 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from nearkin.errors import CollapseError, MissingExtraError
+from nearkin.model.head import Head
 from nearkin.pretrained.bases import Base
+from nearkin.training.blending import beside_own_vector, variance_ratio
 from nearkin.training.features import Features, first_outputs
 from nearkin.training.settings import Budget, Place, Recipe
 from nearkin.training.task import Candidate, Task
@@ -17,7 +19,9 @@ from nearkin.training.task import Candidate, Task
 log = logging.getLogger(__name__)
 
 _SHRINKAGES = (0.7, 0.2, 0.03)
-_LONGEST, _SHORTEST, _SHORT_WHEN_JUDGED = 512, 16, 64
+# Less shrinkage fits the known identities better, and cost later ones up to 4 points of MAP@R on banking77.
+_SHRINKAGES_BESIDE_OWN = (0.7, 0.2)
+_LONGEST, _SHORT_WHEN_JUDGED = 512, 64
 _LONGEST_WITH_FORGERIES = 256
 _HEAD_INPUTS, _HEAD_SHRINKAGE = 256, 0.2
 _LEAST_HEAD_SECONDS, _LEAST_TUNING_SECONDS = 8, 20
@@ -35,9 +39,13 @@ def adapted_candidates(
 ) -> Iterator[list[Candidate]]:
     """The variants of each rung, the cheapest rung first."""
     base, features, again = start
-    yield [features.candidate("frozen", base.own_vector)]
+    frozen = features.candidate("frozen", base.own_vector)
+    yield [frozen]
+    ratio = None  # unless the held-out score is blind to later identities, and the vector may be long enough for them
+    if task.split == "sample" and not (task.is_judged or recipe.dim or features.has_forgeries):
+        ratio = variance_ratio(task.fit.dataset.identities, task.score(frozen.embed(task.scored)).overall)
     began = time.monotonic()
-    yield [*_whitened("whitening", task, features, recipe, base.dim, {})]
+    yield [*_whitened("whitening", task, features, recipe, base.dim, ratio, {})]
     again += time.monotonic() - began
 
     try:
@@ -48,7 +56,10 @@ def adapted_candidates(
     if recipe.needs_network or (recipe.dim or 0) > features.model.dim or budget.left() > _LEAST_HEAD_SECONDS:
         try:
             whitening = features.whitening(_HEAD_SHRINKAGE, min(_HEAD_INPUTS, features.model.dim))
-            yield [features.candidate("head", *train_head(task, features, whitening, recipe, budget))]
+            layers, details = train_head(task, features, whitening, recipe, budget)
+            if ratio:
+                layers = beside_own_vector(layers, features, base.dim, ratio)
+            yield [features.candidate("head", layers, details)]
         except CollapseError:
             log.info("The head collapsed, and is no candidate.")
 
@@ -72,24 +83,33 @@ def adapted_candidates(
     for part in (task.fit, task.held):
         vectors[part.places] = model.encode(part.rows)
     tuned = Features(model, vectors, task.fit)
-    whitened = _whitened("fine-tuning", task, tuned, recipe, base.dim, details)
+    whitened = _whitened("fine-tuning", task, tuned, recipe, base.dim, ratio, details)
     yield [tuned.candidate("fine-tuning", base.own_vector, details), *whitened]
 
 
 def _whitened(
-    name: str, task: Task, features: Features, recipe: Recipe, own_dim: int, details: dict[str, object]
+    name: str,
+    task: Task,
+    features: Features,
+    recipe: Recipe,
+    own_dim: int,
+    ratio: float | None,
+    details: dict[str, object],
 ) -> Iterator[Candidate]:
-    """Known identities are best told apart along the few axes that part them; new ones need the others too."""
+    """Give the features under each whitening that is worth a try. With a `ratio`, it stands beside their own."""
     longest = recipe.dim or min(own_dim, _LONGEST_WITH_FORGERIES if features.has_forgeries else _LONGEST)
-    short = _SHORT_WHEN_JUDGED if task.is_judged else max(task.fit.dataset.identities - 1, _SHORTEST)
     if longest > features.model.dim:
         return
-    few_will_do = (
-        (task.is_judged or task.split == "sample") and not (recipe.dim or features.has_forgeries) and short < longest
-    )
-    for shrinkage in _SHRINKAGES:
+    for shrinkage in _SHRINKAGES_BESIDE_OWN if ratio else _SHRINKAGES:
         layer = features.whitening(shrinkage, longest)
         if not layer.weights.any():
             return
-        for dim in (longest, short)[: 1 + few_will_do]:
-            yield features.candidate(name, (first_outputs(layer, dim),), details | {"shrinkage": shrinkage})
+        variants: list[Head] = [(layer,)]
+        if ratio:
+            # The means of n identities differ along n - 1 axes.
+            parting = first_outputs(layer, task.fit.dataset.identities - 1)
+            variants = [beside_own_vector((parting,), features, own_dim, ratio)]
+        elif task.is_judged and not recipe.dim and longest > _SHORT_WHEN_JUDGED:
+            variants.append((first_outputs(layer, _SHORT_WHEN_JUDGED),))
+        for layers in variants:
+            yield features.candidate(name, layers, details | {"shrinkage": shrinkage})
