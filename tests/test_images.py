@@ -122,7 +122,7 @@ def tones_of(item, **options):
 @pytest.mark.parametrize("tones", [TONES, TONES[..., 0]], ids=["colour", "grey"])
 def test_samples_of_16_bits_give_the_picture_however_many_they_fill(tones, bits):
     samples = in_bits(tones, bits)
-    for item in (samples, samples.astype(int), *(encoded(samples, suffix) for suffix in (".png", ".tif", ".pnm"))):
+    for item in (samples, *(encoded(samples, suffix) for suffix in (".png", ".tif", ".pnm"))):
         assert np.abs(tones_of(item) - tones).max() <= 1
 
 
@@ -224,3 +224,11 @@ def test_a_name_in_either_spelling_and_any_case_of_its_extension(tmp_path, form)
 def test_what_is_ambiguous_or_no_picture_says_so(item, message):
     with pytest.raises(NearkinError, match=message):
         KIND.inputs(item())
+
+
+def test_an_opened_file_of_12_bit_colour_gives_the_picture_and_an_overshooting_array_an_error(tmp_path):
+    (tmp_path / "wide.png").write_bytes(encoded(in_bits(TONES, 12), ".png"))
+    with Image.open(tmp_path / "wide.png") as image:
+        assert np.abs(tones_of(image) - TONES).max() <= 1
+    with pytest.raises(NearkinError, match="0 to 255"):
+        tones_of(TONES.astype(int) + 100)

@@ -173,3 +173,17 @@ def test_a_time_with_a_fixed_offset_or_none_at_all(tmp_path):
     nothing = pa.array([None], pa.timestamp("s", "UTC"))
     (row,) = metadata(parquet(tmp_path, zoned=[moment], naive=[moment.replace(tzinfo=None)], nothing=nothing))
     assert [*map(datetime.fromisoformat, row.values())] == [moment, moment.replace(tzinfo=None)]
+
+
+@pytest.mark.parametrize("form", ["integers", "floats", "csv"])
+def test_microseconds_beside_a_gap_are_found_by_value_and_by_range(tmp_path, form):
+    start = 1_700_000_000_000_000
+    times = pd.array([start, start + 1, None, start + 2], "Int64" if form == "integers" else "Float64")
+    table = pd.DataFrame({"label": [*"abcd"], "x": range(4), "t": times, "revenue": np.float32([25e6, 1, 2, 3])})
+    if form == "csv":
+        table.to_csv(tmp_path / "rows.csv", index=False)
+    model = Model(Table([{"name": "x", "centre": 0, "scale": 1}]), 1, unit_length=False)
+    with Gallery(tmp_path / "g", model) as gallery:
+        gallery.enroll_from(tmp_path / "rows.csv" if form == "csv" else table)
+        for wanted, found in ((start + 1, ["b"]), ({"min": start + 1}, ["b", "d"])):
+            assert [*gallery.search({"x": 0}, where={"t": wanted}).identities[0]] == found

@@ -44,13 +44,13 @@ def read(
     label: str | None = None,
     item: str | None = None,
     region: Any = None,
-    cells: bool = False,
+    cells: bool = True,
 ) -> Dataset:
     """A folder, a table file, a DataFrame, or a pair (items, labels).
 
     `depth` cuts a folder's identities after that many parts. `label` and `item` name a table's columns
     of identities and of paths or texts. `region` cuts each image to (x, y, width, height).
-    `cells` keeps the table as written, which is large.
+    Without `cells` the table as written is dropped, which saves memory but leaves an enrolment no metadata.
     """
     if isinstance(data, Dataset):
         return data.within(region)

@@ -20,11 +20,12 @@ ERROR_VALUES = frozenset(
     )
 )
 # How databases and programs write a null into a CSV. NA, None and - are not among them, since they are also names.
-_NULLS = frozenset({"NULL", "\\N", "NaN", "<NA>", "N/A", "n/a"})
+NULLS = frozenset({"NULL", "\\N", "NaN", "<NA>", "N/A", "n/a"})
 # Excel keeps 15 digits of a number, and sets the others to zero.
 _MIN_INEXACT_IN_EXCEL = 1e15
 # The longest usual ids, those of SIM cards and parcels, have 22 digits. A larger number is a measurement.
 _MAX_ID = 1e22
+_ID_NAME = re.compile(r"\b(id|no|nr|number|code|key|sku|ean|gtin|barcode|serial|account|card|order|iccid)\b")
 # How Excel and pandas write a long id into a CSV once it is a float: 1.23457E+18.
 _ROUNDED_ID = re.compile(r"-?[1-9]([.,][0-9]+)?[eE]\+[1-3][0-9]")
 
@@ -89,14 +90,16 @@ def identities_in(rows: Rows, name: str) -> Array:
             raise _rounded(rows, name, texts.index(text))
     if (inexact := _are_inexact(_floats_in(column), rows)).any():
         raise _rounded(rows, name, int(inexact.argmax()))
-    return np.array(["" if text in _NULLS else text for text in texts], object)
+    return np.array(["" if text in NULLS else text for text in texts], object)
 
 
 def check_exact(rows: Rows, name: str, values: list[Any]) -> None:
-    """Refuse a column of whole numbers that may be ids, if as floats they have lost their last digits.
+    """Refuse a column of ids, if as floats they have lost their last digits. An amount or a time is as good without.
 
     `values` are its cells as metadata, where a text such as 1.2345678901234568e+18 has become a float too.
     """
+    if not _ID_NAME.search(re.sub(r"(?<=[a-z])(?=[A-Z])|[_.]", " ", name).lower()):
+        return
     column = rows.columns[name]
     floats = _floats_in(column)
     if column.dtype == object:

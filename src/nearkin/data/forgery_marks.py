@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from nearkin.data.folders import LOOKS_FORGED
+from nearkin.data.shop_exports import is_catalogue
 from nearkin.data.table import Rows, as_text
 from nearkin.errors import NearkinError
 from nearkin.neighbors import Array
@@ -26,14 +27,16 @@ _ATTACK_WORDS = (
     "|simulated|skilled|morph|morphed|synthetic|generated|fraud|fraudulent)s?"
 )
 # Words that only say more about a mark, as in `print attack 2` or `real face`.
-_DETAILS = "is|type|face|signature|image|sample|video|paper|random|simple|[23] ?d|[0-9]+"
+_DETAILS = "is|ai|type|face|signature|image|sample|video|paper|random|simple|[23] ?d|[0-9]+"
 _GENUINE = re.compile(f"(({_DETAILS}) )*({_GENUINE_WORDS})( ({_DETAILS}|photo))*")
 _ATTACK = re.compile(f"(({_DETAILS}) )*({_ATTACK_WORDS})( ({_DETAILS}|{_ATTACK_WORDS}))*")
 _FAKE = re.compile(f"(({_DETAILS}|{_ATTACK_WORDS}) )*({_FAKE_WORDS})( ({_DETAILS}|{_ATTACK_WORDS}))*")
+_SAYS_FAKE = re.compile(rf"\b({_FAKE_WORDS}|genuine|forg\w*)\b")
 # Under these names, any two values tell genuine from fake.
-_VERDICT_NAME = re.compile(f"(is ?)?(genuine|authentic|liveness|{_FAKE_WORDS})( type)?")
+_VERDICT_NAME = re.compile(f"(is ?)?(real or )?(genuine|authentic|liveness|{_FAKE_WORDS})( (type|flag|label|status))?")
 # Under these, only yes and no do, since `attack` may be a game's number and `live` a date.
 _FLAG_NAME = re.compile(f"(is ?)?({_GENUINE_WORDS}|attack|fraud)")
+_SCORE = re.compile(r"[0-9]+[.,][0-9]+")
 _YES = {"1", "true", "yes", "y"}
 _NO = {"0", "false", "no", "n"}
 # Fur may be fake and steel forged, and the photo of either is genuine.
@@ -51,9 +54,12 @@ def check_no_forgeries(rows: Rows, paths: list[Path], labels: Array, *, some_set
     """
     if not len(rows):
         raise NearkinError(f"All items of {rows.origin or 'the table'} are forgeries. List genuine ones too.")
-    suspects = [
-        _in_a_column(name, set(map(as_text, column.tolist())), some_set_apart) for name, column in rows.columns.items()
-    ]
+    columns = {name: set(map(as_text, column.tolist())) for name, column in rows.columns.items()}
+    if is_catalogue([*columns, rows.label or ""]):  # where `live` means published, and a print is a product
+        columns = {
+            name: cells for name, cells in columns.items() if _SAYS_FAKE.search(_words(" ".join([name, *cells])))
+        }
+    suspects = [_in_a_column(name, cells, some_set_apart) for name, cells in columns.items()]
     suspects += [*filter(LOOKS_FORGED.search, sorted(set(labels))), _among_folders(paths, labels)]
     if suspect := next(filter(None, suspects), None):
         raise NearkinError(
@@ -78,7 +84,7 @@ def _answers_fake(key: str, cells: set[str]) -> bool:
     if not (_VERDICT_NAME.fullmatch(key) or _FLAG_NAME.fullmatch(key)):
         return False
     answers = {cell.lower().removesuffix(".0") for cell in cells}
-    if _VERDICT_NAME.fullmatch(key):
+    if _VERDICT_NAME.fullmatch(key) and not any(map(_SCORE.fullmatch, answers)):
         return len(answers) > 1 or answers <= (_YES if re.search(_FAKE_WORDS, key) else _NO)
     return len(answers) > 1 and not answers.isdisjoint(_YES) and answers <= {*_YES, *_NO, ""}
 
@@ -103,8 +109,10 @@ def _mark_among(values: Iterable[str]) -> str | None:
     """Give a value that says fake, or one that names an attack where another says genuine."""
     words = {value: _words(value) for value in sorted(values)}
     has_genuine = any(map(_GENUINE.fullmatch, words.values()))
-    marks = (value for value, own in words.items() if _FAKE.fullmatch(own) or (has_genuine and _ATTACK.fullmatch(own)))
-    return next(marks, None)
+    for value, own in words.items():
+        if _FAKE.fullmatch(own) or (has_genuine and (_ATTACK.fullmatch(own) or _FAKE.fullmatch(own.partition(" ")[0]))):
+            return value
+    return None
 
 
 def _words(text: str) -> str:

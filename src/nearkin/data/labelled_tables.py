@@ -15,7 +15,7 @@ from nearkin.data.dataset import Dataset, Skipped, counted, take
 from nearkin.data.folders import holds_forgeries
 from nearkin.data.forgery_marks import check_no_forgeries
 from nearkin.data.numbers import with_plain_numbers
-from nearkin.data.shop_exports import ShopExport
+from nearkin.data.shop_exports import ShopExport, is_catalogue
 from nearkin.data.table import TEXT_COLUMNS, Rows, as_text, column_key, some_names
 from nearkin.data.urls import NOT_FETCHED, check_not_only_urls, holds_urls
 from nearkin.errors import NearkinError
@@ -32,9 +32,9 @@ _LABELS = (
 )
 # Beside files, these name an identity as likely as a class does. Beside features they are only ids.
 _NAMES = ("name", "sku", "product id", "customer", "customer id")
-# In a shop's export, the title is the identity even beside these.
+# In a shop's export, the title is the identity where these have gaps, or rival each other.
 _OF_A_PRODUCT = {"category", "name", "sku", "product id"}
-# These name it only where no other column does.
+# In a catalogue, these name it where no other column does. Elsewhere, a title may be `Dr` or `Engineer`.
 _LAST_RESORTS = ("title", "product title", "product name")
 _PATHS = ("path", "file", "filename", "file name", "file path", "filepath", "image", "image path", "photo")
 _PERHAPS_PATHS = re.compile("path|file|image|img|photo|picture|scan|selfie")
@@ -60,7 +60,7 @@ def from_rows(rows: Rows, folder: Path, label: str | None, item: str | None, *, 
     """
     item = rows.find([item])[0] if item else None
     is_guessed = not label
-    label = rows.find([label])[0] if label else find_label_column(rows, folder, required=labelled)
+    label = rows.find([label])[0] if label else _label_column(rows, folder, required=labelled)
     export = ShopExport.of(rows, label)
     if export and (photos := _photo_column(rows, folder, item)):
         if labelled and is_guessed and label == export.title:
@@ -140,6 +140,17 @@ def without_labels(rows: Rows, labels: Array) -> Rows:
     return rows.without([name for name in named if all(map(eq, map(as_text, rows.columns[name]), labels))])
 
 
+def identity_columns(rows: Rows) -> list[str]:
+    """Return the columns of the first tier of names for identities that the table has."""
+    tiers = ([name for name in rows.columns if column_key(name) in tier] for tier in _LABELS)
+    return next(filter(None, tiers), [])
+
+
+def name_columns(rows: Rows) -> list[str]:
+    """Return the columns such as `name` and `sku`, which may hold identities too."""
+    return [name for name in rows.columns if column_key(name) in _NAMES]
+
+
 def text_rows(rows: Rows) -> Rows:
     """The rows, with only the column that holds the texts."""
     worded = [name for name, column in rows.columns.items() if name != rows.label and _words(column) >= 2]
@@ -183,17 +194,17 @@ def _words(column: Array) -> float:
     return float(np.median([len(_WORD.findall(as_text(cell))) for cell in some]))
 
 
-def find_label_column(rows: Rows, folder: Path, *, required: bool) -> str | None:
-    tiers = ([name for name in rows.columns if column_key(name) in tier] for tier in _LABELS)
-    found = next(filter(None, tiers), [])
-    names = [name for name in rows.columns if column_key(name) in _NAMES]
+def _label_column(rows: Rows, folder: Path, *, required: bool) -> str | None:
+    found, names = identity_columns(rows), name_columns(rows)
     is_settled = found and (column_key(found[0]) in _LABELS[0] or not required)
-    export = ShopExport.of(rows)
-    if export and {*map(column_key, found + names)} <= _OF_A_PRODUCT and _lists_files(rows, folder):
-        return export.title
+    export, rivals = ShopExport.of(rows), found + names
+    if export and {*map(column_key, rivals)} <= _OF_A_PRODUCT and _lists_files(rows, folder):
+        names_every_row = len(rivals) == 1 and all(map(as_text, rows.columns[rivals[0]]))
+        if not names_every_row:
+            return export.title
     if not is_settled and (names or not found) and _path_columns(rows, folder):
         found += names
-        if not found:
+        if not found and is_catalogue(rows.columns):
             found = [name for name in rows.columns if column_key(name) in _LAST_RESORTS]
     if len(found) != 1 and required:
         urls = url_columns(rows)

@@ -17,10 +17,10 @@ _COMPARE = {"<": lt, "<=": le, ">": gt, ">=": ge, "=": eq, "<>": ne}
 _PLACEHOLDERS = ("0", "#", "?")
 # Outside quotes, each of these makes a format one of an amount, a date or a text.
 _OTHER_FORMAT = re.compile(r"[,%@dDeEhHmMsSyY]")
-_CURRENCY = re.compile(r"[$€£¥₹₩₽]")
+_CURRENCY = re.compile(r'[$€£¥₹₩₽]|^" ?(CHF|USD|EUR|GBP|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|kr|zł|Kč|Ft|Rs|Rp)\.? ?"$')
 _SPACED_THOUSANDS = re.compile(r"#[ '\xa0]##0$")
-# Two zeros pad, or something stands between the digits, or a prefix touches them.
-_CODE = re.compile(r"00|[0#?][^0#?]+[0#?]|^[^0#?]*[^\s.(+0#?][0#?]")
+# Three zeros pad, or something stands between the digits, or a prefix touches them. Two zeros pad a month or an hour.
+_CODE = re.compile(r"000|[0#?][^0#?]+[0#?]|^[^0#?]*[^\s.(+0#?][0#?]")
 
 
 @dataclass(frozen=True)
@@ -94,9 +94,10 @@ class NumberFormat:
                 parts[-1].append(token)
         sections = [_Section.parse(tokens) for tokens in parts]
         first = sections[0]
-        if first is None or not (first.is_code or first.decimals or first.condition or any(first.literals)):
+        if first is None:
             return None
-        return cls(sections)
+        changes_the_look = "00" in first.placeholders or first.decimals or first.condition or any(first.literals)
+        return cls(sections) if changes_the_look else None
 
     @property
     def is_code(self) -> bool:

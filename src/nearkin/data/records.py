@@ -15,6 +15,8 @@ from nearkin.neighbors import Array
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+(?:[eE][-+][0-9]{1,2})?)?")
 # With a signed exponent of two digits, as programs write it, this is no code.
 _SCIENTIFIC = re.compile(r"-?[0-9](\.[0-9]+)?[eE][-+][0-9]{2}")
+# How pandas writes 16 digits in a column that has a gap.
+_LONG_FLOAT = re.compile(r"-?[1-9][0-9]{15}\.0")
 
 
 def number_in(text: str) -> int | float | None:
@@ -56,7 +58,8 @@ def _as_number(cell: Any) -> int | float | str | None:
     number = number_in(text)
     if number is not None:
         return number
-    if _SCIENTIFIC.fullmatch(text) or (isinstance(cell, float | np.floating) and np.isfinite(cell)):
+    is_float = isinstance(cell, float | np.floating) and np.isfinite(cell)
+    if is_float or _SCIENTIFIC.fullmatch(text) or _LONG_FLOAT.fullmatch(text):
         return float(text)
     return number_in(with_plain_sign(text))
 

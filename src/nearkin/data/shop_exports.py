@@ -6,6 +6,7 @@ whichever product stands above it.
 
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -25,6 +26,12 @@ _PRODUCT_TITLES = ("title", "product title", "product name")
 _OF_THE_PHOTO = re.compile(r"image|img|photo|picture")
 # A column about one size or colour says nothing of the others, even where only first rows have it filled.
 _OF_THE_VARIANT = re.compile(r"variant|sku|barcode|price|cost|weight|inventory|stock|option ?\d+ value")
+_OF_A_CATALOGUE = re.compile(r"\b(product|variant|sku|barcode|price|vendor|inventory|stock|image src)\b")
+
+
+def is_catalogue(columns: Iterable[str]) -> bool:
+    """Whether a table with these columns lists products, and not people."""
+    return any(_OF_A_CATALOGUE.search(column_key(name)) for name in columns)
 
 
 @dataclass(frozen=True)
@@ -39,7 +46,8 @@ class ShopExport:
         """Recognise an export by its columns. Give None for any other table."""
         own = {column_key(name): name for name in rows.columns}
         handles, titles = ([own[key] for key in keys if key in own] for keys in (_HANDLES, _TITLES))
-        if handles and titles:
+        # People have handles and titles too, but each of their rows is complete.
+        if handles and titles and (is_catalogue(rows.columns) or not _are_filled(rows.columns[titles[0]]).all()):
             return cls(handles[0], titles[0])
         ids = [own[key] for key in _PRODUCT_IDS if key in own]
         return cls(ids[0], label) if ids and label and column_key(label) in _PRODUCT_TITLES else None

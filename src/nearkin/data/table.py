@@ -47,11 +47,7 @@ class Rows:
             raise NearkinError(f"{origin or 'The table'} has two columns named {twice!r}. Rename one.")
         if not len(numbers):
             raise NearkinError(f"{origin or 'The table'} has no rows.")
-        columns = [
-            np.where(np.isnat(each), "", each.astype(str)).astype(object) if each.dtype.kind in "mM" else each
-            for each in columns
-        ]
-        return cls(dict(zip(names, columns, strict=True)), np.asarray(numbers), origin)
+        return cls(dict(zip(names, map(_with_readable_times, columns), strict=True)), np.asarray(numbers), origin)
 
     @classmethod
     def of(cls, rows: Any) -> "Rows":
@@ -144,3 +140,10 @@ def as_text(cell: Any) -> str:
     if isinstance(cell, float | np.floating) and cell.is_integer():
         return str(int(cell))
     return "" if str(cell) in ("None", "nan", "<NA>", "NaT") else str(cell)
+
+
+def _with_readable_times(column: Array) -> Array:
+    """Give times as ISO 8601 text and durations as `timedelta`, where `tolist` would give counts of nanoseconds."""
+    if column.dtype.kind == "m":
+        return column.astype("m8[us]").astype(object)
+    return np.where(np.isnat(column), "", column.astype(str)).astype(object) if column.dtype.kind == "M" else column

@@ -8,8 +8,8 @@ import numpy as np
 
 from nearkin.neighbors import Array
 
-# A float64 holds every whole number below this one, and from here on only some.
-_MIN_INEXACT = 2**53
+# A float64 holds every whole number of 15 digits, and only some of 16.
+_MIN_INEXACT = 10**15
 
 
 def from_arrow(column: Any) -> Array:
@@ -18,6 +18,9 @@ def from_arrow(column: Any) -> Array:
 
     if pa.types.is_dictionary(column.type):  # `to_numpy` would give a null the last value of the dictionary
         column = column.cast(column.type.value_type)
+    if pa.types.is_binary(column.type):  # Hive and Impala write text without marking it as such
+        with suppress(pa.ArrowInvalid):
+            column = column.cast(pa.string())
     if pa.types.is_timestamp(column.type) and column.type.tz:
         return _zoned_times(column)
     holds_objects = column.type.num_fields or getattr(column.type, "extension_name", "") == "arrow.uuid"

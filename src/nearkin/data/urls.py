@@ -9,13 +9,14 @@ from nearkin.errors import ItemError, NearkinError
 
 NOT_FETCHED = "URLs are not fetched. Download the files, and give their paths."
 
-_URL = re.compile(r"(https?|ftp|s3|gs)://\S+", re.IGNORECASE)
+# WooCommerce lists all of a product's photos in one cell.
+_URLS = re.compile(r"(https?|ftp|s3|gs)://\S+(\s+https?://\S+)*", re.IGNORECASE)
 # As a path, a URL has lost one of its slashes, and may have gained a folder in front.
 _URL_AS_A_PATH = re.compile(r"(^|[/\\])(https?|ftp|s3|gs):[/\\]", re.IGNORECASE)
 
 
 def is_url(cell: object) -> bool:
-    return isinstance(cell, str) and bool(_URL.fullmatch(cell.strip()))
+    return isinstance(cell, str) and bool(_URLS.fullmatch(cell.strip()))
 
 
 def holds_urls(cells: Iterable[object]) -> bool:

@@ -72,11 +72,11 @@ def terms(stored: Any) -> list[Term]:
 def _wanted(value: Any) -> list[Term]:
     """The command line gives only text, so "2" and 2 match. "007" and 7 do not, nor do the texts "2" and "2.0"."""
     (form, plain), *as_number = _terms(value)
-    return (
-        [(form, plain), ("written number", plain)]
-        if form == "number"
-        else [(form, plain), *(("number", each) for _, each in as_number)]
-    )
+    if form == "number":
+        return [(form, plain), ("written number", plain)]
+    if re.fullmatch(LONG_INTEGER, plain) and float(plain) == int(plain):  # a table may have held it as a float
+        return [(form, plain), ("number", float(plain))]
+    return [(form, plain), *(("number", each) for _, each in as_number)]
 
 
 def _terms(value: Any) -> list[Term]:

@@ -84,10 +84,13 @@ def open_image(item: Any, *, at_least: int, detect_bit_depth: bool = True) -> Im
                 return _decoded(file if file.seekable() else io.BytesIO(file.read()), at_least, detect_bit_depth)
         if isinstance(item, np.ndarray):
             pixels = _as_picture(item)
-            is_wide = detect_bit_depth and pixels.dtype.kind in "iu" and pixels.dtype != np.uint8
+            # In an array of another type, values beyond 255 are more likely the result of some arithmetic.
+            is_wide = detect_bit_depth and pixels.dtype.kind == "u" and pixels.itemsize == 2
             return _flatten(Image.fromarray(_by_depth(pixels) if is_wide else _by_type(pixels)))
         if isinstance(item, Image.Image):
             samples = _Samples.of(item) if detect_bit_depth else None
+            if samples and samples.is_wide_colour and (path := _unread_file(item)):  # Pillow would drop the lower bits
+                return open_image(path, at_least=at_least)
             return _flatten(ImageOps.exif_transpose(item), samples)
     except UnidentifiedImageError as error:
         raise ItemError("it is not an image. Use PNG, JPEG, HEIC, WebP, TIFF, BMP, GIF or PGM.") from error
@@ -118,6 +121,11 @@ def _decoded(file: BinaryIO, at_least: int, detect_bit_depth: bool) -> Image.Ima
     if samples and samples.is_wide_colour and _is_dark(image):
         image = _in_wide_colour(file, samples)
     return _flatten(image, samples)
+
+
+def _unread_file(image: Any) -> str | None:
+    """Return the path of an image that was opened but not yet loaded, and so is exactly that file's picture."""
+    return image.filename if image.tile and not getattr(image, "is_animated", False) else None
 
 
 def _is_dark(image: Image.Image) -> bool:

@@ -33,7 +33,7 @@ def evaluate(
 
 
 def _evaluate(model: Model, data: Any, gallery: Any, report: str | os.PathLike[str] | None, exact: bool) -> Measured:
-    datasets = [read(data)] if gallery is None else [read(data), read(gallery)]
+    datasets = [read(each, cells=False) for each in ([data] if gallery is None else [data, gallery])]
     if report is not None:
         check_output(Path(report), [each.origin for each in datasets], ".html", MARK)
     tested = model.embed_dataset(datasets[0].mixed()).parted()
