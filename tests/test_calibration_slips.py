@@ -74,7 +74,7 @@ def test_the_command_names_the_copied_file(model_folder, new_writers, tmp_path, 
 
 def test_data_that_is_there_twice_keeps_the_working_calibration(gallery):
     before = gallery.model.calibration
-    with pytest.raises(NearkinError, match="reject everybody.*item 0 of '0' and item 300 of '100'"):
+    with pytest.raises(NearkinError, match="reject nearly all.*item 0 of '0' and item 300 of '100'"):
         gallery.calibrate((np.tile(MANY[0], (2, 1)), np.append(MANY[1], MANY[1] + 100)), far=0.001)
     assert gallery.model.calibration == before
 
@@ -227,3 +227,23 @@ def test_a_released_table_model_recognises_its_labels_in_capitals(request):
     model = nearkin.load(request.path.parent / "formats/0bcb08e/table/model")
     rows, labels = labelled(row, range(60), 4)
     assert nearkin.evaluate(model, (rows, [*map(str.upper, labels)])).overlap == model.training["items"]
+
+
+def test_the_named_rate_returns_after_a_forced_calibration_on_too_little(gallery):
+    gallery.calibrate(MANY, far=0.001)
+    assert gallery.calibrate(FEW, force=True).far > 0.05
+    assert gallery.calibrate(MANY).far == 0.001
+
+
+def test_the_usual_rate_is_remembered_too_once_it_is_named():
+    with pytest.raises(NearkinError, match="too little for the present far 0.01"):
+        MODEL.calibrate(MANY, far=0.01).calibrate(FEW)
+
+
+def test_more_copies_than_can_be_left_out_do_not_replace_a_working_calibration(gallery):
+    gallery.calibrate(MANY, far=0.001)
+    vectors, labels = MANY
+    resaved = vectors[:120] + np.random.default_rng(0).normal(0, 0.003, (120, vectors.shape[1]))
+    with pytest.raises(NearkinError, match="reject nearly all.*Among them"):
+        gallery.calibrate((np.vstack([vectors, resaved]), [*labels, *labels[:120] + 1000]))
+    assert gallery.verify("ann", vectors[1])

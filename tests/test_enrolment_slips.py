@@ -11,6 +11,7 @@ from serving import served
 from toy import clusters, stored_bytes, vector_model
 
 from nearkin import Gallery, Model, NearkinError
+from nearkin.data import read
 from nearkin.kinds.photo import Photo
 from nearkin.kinds.table import Table
 from nearkin.kinds.vector import Vector
@@ -208,11 +209,50 @@ def test_a_doubtful_item_is_enrolled_and_reported_over_http(tmp_path):
 
 
 @pytest.mark.usefixtures("personal")
-def test_a_sync_adds_no_second_person_but_may_hand_a_name_on(tmp_path):
+def test_a_sync_neither_adds_a_second_person_nor_hands_a_name_on(tmp_path):
     with Gallery(tmp_path, MODEL) as gallery:
-        gallery.enroll_many(["a", "b", "c"], VECTORS[[0, 4, 8]])
-        result = gallery.sync((VECTORS[[0, 12, 16, 8]], ["a", "a", "b", "c"]))
-        assert (len(result.skipped), result.doubtful, result.added, result.removed) == (1, ["b"], 1, 1)
+        gallery.enroll_many(["a", "b", "c", "d"], VECTORS[[0, 4, 8, 20]], metadata={"site": "north"})
+        with pytest.raises(NearkinError, match="not the same person"):  # another site's people, under the same ids
+            gallery.sync((VECTORS[[40, 44, 48, 52]], ["a", "b", "c", "d"]))
+        data = VECTORS[[0, 12, 16, 8, 24, 21]], ["a", "a", "b", "c", "d", "d"]
+        assert len(gallery.sync(data).skipped) == 3
+        assert all(gallery.verify(name, VECTORS[row]) for name, row in zip("abcd", (2, 6, 10, 22), strict=True))
+        assert gallery.sync(data, force=True).doubtful == ["a", "b", "d"]
+
+
+@pytest.mark.usefixtures("personal")
+def test_a_model_with_no_threshold_says_that_it_cannot_tell_another_person(tmp_path):
+    with Gallery(tmp_path, Model.for_vectors(16)) as gallery:
+        assert not gallery.enroll("ann", VECTORS[0]).warnings
+        assert "no threshold" in gallery.enroll("ann", VECTORS[4]).warnings[0]
+
+
+def test_a_new_gallery_that_was_calibrated_outlasts_a_failed_enrolment(place):
+    with Gallery(place, MODEL) as gallery:
+        gallery.calibrate((VECTORS, LABELS), far=0.02)
+        with pytest.raises(NearkinError):
+            gallery.enroll("ann", [1.0])
+    with Gallery(place) as gallery:
+        assert gallery.model.calibration.far == 0.02
+
+
+def test_an_expiry_is_not_lost_in_metadata_or_among_one_identitys_rows(tmp_path):
+    table = pd.DataFrame({"who": ["ann", "bo"], "x": [1, 2], "validuntil": [pd.Timedelta(hours=1), pd.NaT]})
+    with Gallery(tmp_path, ROWS) as gallery:
+        with pytest.raises(NearkinError, match="erases nothing"):
+            gallery.enroll("ann", {"x": 1}, metadata={"expires": "24h"})
+        with pytest.raises(NearkinError, match="'validuntil' looks like an expiry"):
+            gallery.enroll("ann", table[:1])
+        with pytest.raises(NearkinError, match="--expires-column"):
+            gallery.enroll_from(read(table, label="who"))
+        gallery.enroll_from(read(table, label="who"), expires_column="validuntil")
+        assert [bool(each.expires[0]) for each in gallery.list()] == [True, False]
+
+
+@pytest.mark.parametrize(("identity", "names"), [("101", [101, 102]), ("ann", ["Ann", "Bo"])])
+def test_rows_of_several_customers_are_not_enrolled_as_one(tmp_path, identity, names):
+    with Gallery(tmp_path, ROWS) as gallery, pytest.raises(NearkinError, match="several identities"):
+        gallery.enroll(identity, pd.DataFrame({"customer_id": names, "x": [1, 2]}))
 
 
 @pytest.mark.parametrize("column", ["label", "person", "who"])

@@ -14,7 +14,7 @@ Expires = str | float | timedelta | datetime | None
 NEVER = math.inf
 """An expiry that the user has lifted. It differs from None, which says nothing and so keeps an identity's expiry."""
 _SECONDS = {"s": 1, "m": 60, "h": 3_600, "d": 86_400, "w": 604_800}
-_SPAN = re.compile(r"([0-9]+(?:\.[0-9]+)?) ?([smhdw])")
+SPAN = re.compile(r"([0-9]+(?:\.[0-9]+)?) ?([smhdw])")
 _LOOKS_LIKE_A_TIME = 1e9
 _LONGEST = 100 * 366 * _SECONDS["d"]
 
@@ -30,7 +30,7 @@ def moment(expires: Expires) -> float | None:
     if isinstance(expires, str) and expires.strip().lower() == "never":
         return NEVER
     now, seconds = time.time(), None
-    if isinstance(expires, str) and (span := _SPAN.fullmatch(expires.strip())):
+    if isinstance(expires, str) and (span := SPAN.fullmatch(expires.strip())):
         seconds = float(span[1]) * _SECONDS[span[2]]
     elif isinstance(expires, timedelta):
         seconds = expires.total_seconds()

@@ -26,7 +26,7 @@ from nearkin.gallery.rebuilding import remake_templates
 from nearkin.gallery.results import Double, Enrolment, Entry, Identification, Neighbors
 from nearkin.gallery.store import Template
 from nearkin.gallery.strangers import Strangers, strangers_after_calibration
-from nearkin.gallery.table_columns import check_one_identity, read_expiries
+from nearkin.gallery.table_columns import check_no_span_in, check_spare_columns, read_expiries
 from nearkin.gallery.writing import write_batch
 from nearkin.metrics import Calibration
 from nearkin.model import Decision, Model
@@ -71,6 +71,7 @@ class Gallery:
         """The folder, or the URL without its user and password."""
         self._limits = Limits(self._store)
         self._has_tried_to_enroll = False
+        self._first_revision = self._model_revision() if self._store.is_new else None
         self._doubles: tuple[object, list[Double]] = None, []
 
     @property
@@ -102,7 +103,8 @@ class Gallery:
             collected = model.kind.within(items, region)
             dataset = self._as_spelled(Dataset.of(collected, [identity] * len(collected)))
             if not force:
-                check_one_identity(dataset.labels[0], items, collected)
+                check_no_span_in(metadata)
+                check_spare_columns(dataset.labels[0], items, collected, has_expiry=expires is not None)
             batch = make_templates(model, dataset, metadata, moment(expires), strict=True)
             result = write_batch(self._handle, model, batch, "replace" if replace else "add", strict=True, force=force)
         return dataclasses.replace(result, warnings=warnings)
@@ -250,7 +252,7 @@ class Gallery:
         with self._handle.reading() as binding:
             revision, old = self._store.revision(), self._store.templates()
         model = given if force else given.held_to(binding.model.promise)
-        dataset = None if data is None else self._as_spelled(read(data, cells=True))
+        dataset = None if data is None else self._as_spelled(read(data))
         new = remake_templates(old, binding.model.kind, model, dataset)
         with self._handle.writing(unchanged_since=revision):
             self._store.erase([template.id for template in old])
@@ -302,8 +304,9 @@ class Gallery:
         """Close the gallery. If this object created it, and its first enrolment failed, it is deleted again."""
         with suppress(NearkinError):
             self._handle.expire(wait=False)
-        if self._store.is_new and self._has_tried_to_enroll:
-            with suppress(NearkinError):
+        with suppress(NearkinError):
+            is_as_created = self._store.is_new and self._model_revision() == self._first_revision  # so not calibrated
+            if is_as_created and self._has_tried_to_enroll:
                 self._store.discard()
         self._handle.close()
 
@@ -331,7 +334,9 @@ class Gallery:
         self._has_tried_to_enroll = True
         with collecting_warnings() as warnings:
             until = moment(expires)
-            dataset = self._as_spelled(read(data, cells=True))
+            if not force:
+                check_no_span_in(metadata)
+            dataset = self._as_spelled(read(data))
             if mode != "sync" and not force and len(left_out := dataset.left_out) > len(dataset):
                 raise NearkinError(
                     f"Most of the data, {len(left_out):,} items, belongs to no identity, so nothing was enrolled. "
@@ -361,6 +366,10 @@ class Gallery:
                 enrolled = {template.identity for template in batch.templates}
                 doubles = likely_doubles(self._handle.roster()[1], model.calibration, enrolled)
         return dataclasses.replace(result, doubles=doubles, warnings=warnings)
+
+    def _model_revision(self) -> int:
+        with self._handle.reading() as binding:
+            return binding.revision
 
     def _as_spelled(self, dataset: Dataset) -> Dataset:
         """Spaces around a name are dropped, unless the gallery holds that name with them."""

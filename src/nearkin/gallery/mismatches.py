@@ -17,6 +17,7 @@ from nearkin.metrics.scoring import identity_distance, spread
 from nearkin.model import Model
 from nearkin.model.bulk import unpack
 from nearkin.neighbors import Points, root
+from nearkin.warning import warn
 
 # An item is clearly somebody else's beyond the threshold for this far, provided that calibration saw few genuine
 # probes out there. On LFW, that refuses 96% of other people and 0.3% of retakes, many of them LFW's own wrong labels.
@@ -40,11 +41,16 @@ class Mismatch(NamedTuple):
 def find_mismatches(model: Model, new: Iterable[Template], stored: Iterable[Template]) -> Iterator[Mismatch]:
     """Compare each new template with its identity's `stored` ones, or with the most central of a new identity's."""
     calibration = model.calibration and (model.calibration.random or model.calibration)
+    stored_of, new_of = _by_identity(stored), _by_identity(new)
     if not (calibration.far if calibration else model.threshold):
+        if any(
+            {each.digest for each in new_of[name]} - {each.digest for each in stored_of[name]}
+            for name in new_of.keys() & stored_of
+        ):
+            warn("The model has no threshold yet, so nothing checked that the new items are of their names' people.")
         return
     clear_far = cache(lambda templates: calibration and _clear_far(calibration, templates))
-    stored_of = _by_identity(stored)
-    for identity, templates in _by_identity(new).items():
+    for identity, templates in new_of.items():
         references = stored_of.get(identity) or [_medoid(templates, model.dim)]
         known = {each.digest for each in references}
         if not (others := [each for each in templates if each.digest not in known]):

@@ -2,23 +2,27 @@
 
 import os
 import re
-from collections.abc import Collection, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from nearkin.data import Dataset, Rows, Skipped
-from nearkin.data.labelled_tables import find_label_column
+from nearkin.data.cells import NULLS
+from nearkin.data.labelled_tables import identity_columns, name_columns
 from nearkin.data.table import as_text, column_key, is_frame, is_row, some_names
 from nearkin.data.table_files import read_rows
 from nearkin.errors import NearkinError
-from nearkin.gallery.expiry import ExpiredError, moment
+from nearkin.gallery.expiry import SPAN, ExpiredError, moment
 from nearkin.kinds.base import tell_skipped
 
 _EXPIRY = re.compile(
-    r"(.* )?(expir(e|es|ed|y|ation)|valid (until|till|through|to)|(delete|erase) (after|at|on)|ttl)( .*)?"
+    r"(.* )?(expir(e|es|ed|y|ation)(date|time|at|on)?|exp date|(valid|retain|keep) ?(until|till|through|to)"
+    r"|(delete|erase) ?(after|at|on|by)|ttl)( .*)?"
 )
 
 
@@ -43,6 +47,15 @@ def check_no_hidden_expiry(spare: Rows, meta_columns: Collection[str]) -> None:
         )
 
 
+def check_no_span_in(metadata: Any) -> None:
+    """Refuse metadata such as expires=24h, which would erase nothing. A date there may be a best-before date."""
+    for key in expiry_like([*map(str, metadata)]) if isinstance(metadata, Mapping) else ():
+        if SPAN.fullmatch(str(metadata.get(key))):
+            raise NearkinError(
+                f"As metadata, {key}={metadata[key]} erases nothing. Give it with --expires, or --force if it is meant."
+            )
+
+
 def read_expiries(
     dataset: Dataset, metadata: Any, column: str, default: float | None
 ) -> tuple[Dataset, Any, list[float | None]]:
@@ -53,8 +66,10 @@ def read_expiries(
     expiries: dict[int, float | None] = {}
     expired = []
     for row, cell in enumerate(table.columns[name].tolist()):
+        # A bare number stays text, and so is refused: it could be days as well as seconds.
+        expiry = cell if isinstance(cell, timedelta) else as_text(cell)
         try:
-            expiries[row] = moment(as_text(cell) or None) or default
+            expiries[row] = default if expiry == "" or expiry in NULLS else moment(expiry)
         except ExpiredError:
             expired.append(Skipped(table.describe(row), f"it expired at {as_text(cell)}."))
         except NearkinError as error:
@@ -68,20 +83,27 @@ def read_expiries(
     return replace(kept, left_out=(*dataset.left_out, *expired)), metadata, [*expiries.values()]
 
 
-def check_one_identity(identity: str, items: Any, collected: Any) -> None:
-    """Refuse rows that are all given as one identity's, where a column of theirs says otherwise."""
-    if not isinstance(collected, Rows) or len(collected) < 2:
+def check_spare_columns(identity: str, items: Any, collected: Any, *, has_expiry: bool) -> None:
+    """Refuse rows that are given as one identity's, where a column names several, or an expiry that would be lost."""
+    if not isinstance(collected, Rows):
         return
-    values: dict[str, set[str]] = {}
-    label_columns = set()
-    for table in _tables(items):
-        spare = table.without(collected.columns)
-        label_columns.add(find_label_column(spare, Path(), required=False))
+    spares = [table.without(collected.columns) for table in _tables(items)]
+    values: dict[str, set[str]] = defaultdict(set)
+    for spare in spares:
         for name, cells in spare.columns.items():
-            values.setdefault(name, set()).update(filter(None, map(as_text, cells.tolist())))
+            values[name].update(filter(None, map(as_text, cells.tolist())))
+    if not has_expiry and (unclear := [name for name in expiry_like(values) if values[name]]):
+        raise NearkinError(
+            f"The column {unclear[0]!r} looks like an expiry, which is not read from the rows of one identity. Give "
+            "it with --expires, or enrol with --from and --expires-column. If it is none, give --force."
+        )
+    of_identities = {name for spare in spares for name in identity_columns(spare)}
+    of_names = {name for spare in spares for name in name_columns(spare)}
     for name, found in values.items():
+        spellings = {each.casefold() for each in found}
         # A number may stand in any column by chance, but a name does not.
-        if len(found) > 1 and (name in label_columns or (identity in found and not identity.isdigit())):
+        names_this_one = identity.casefold() in spellings and (name in of_names or not identity.isdigit())
+        if len(spellings) > 1 and (name in of_identities or names_this_one):
             raise NearkinError(
                 f"These rows are of several identities: their column {name!r} holds {some_names(sorted(found)[:5])}. "
                 f"Enrol each under its own with --from, or give --force if all are {identity!r}."

@@ -72,14 +72,12 @@ def _without_other_people(
 ) -> tuple[Batch, list[str]]:
     """Return the batch without items that are clearly somebody else's, and the identities that remain in doubt."""
     keys = {each.key for each in batch.templates}
-    staying = [each for each in stored if mode == "add" or each.key in keys]
-    mismatches = [*find_mismatches(model, batch.templates, staying)]
+    references = [each for each in stored if mode == "add" or each.key in keys]
+    if mode == "sync":  # a name whose items are all new is still its person's
+        continuing = {each.identity for each in references}
+        references += [each for each in stored if each.identity not in continuing]
+    mismatches = [*find_mismatches(model, batch.templates, references)]
     refused = [] if force or mode == "replace" else [each for each in mismatches if each.is_clear]
-    if mode == "sync":  # a name whose items are all new may have passed to another person, as with `replace`
-        continuing = {each.identity for each in staying}
-        mismatches += find_mismatches(
-            model, [each for each in batch.templates if each.identity not in continuing], stored
-        )
     if refused:
         skipped = [
             Skipped(

@@ -76,6 +76,8 @@ class Calibration:
     """Whom the rates speak of: other identities, or "skilled" forgers."""
     random: "Calibration | None" = None
     """Beside rates for skilled forgers, those for other identities."""
+    named_far: float | None = None
+    """The default rate that the user last asked for. A later calibration returns to it where its data allows."""
     warnings: list[str] = field(default_factory=list, compare=False)
     """What went wrong while it was made. They may name items, so they are never stored."""
 
@@ -128,7 +130,12 @@ class Calibration:
         return point | {name: getattr(self, name) for name in names}
 
     def to_dict(self) -> dict[str, Any]:
-        stored = asdict(self, dict_factory=lambda fields: {name: value for name, value in fields if name != "warnings"})
+        """Return what is stored. A gallery knows its calibrations by this, so a later field is left out while unset."""
+
+        def stored_fields(fields: list[tuple[str, Any]]) -> dict[str, Any]:
+            return {name: value for name, value in fields if name != "warnings" and (name != "named_far" or value)}
+
+        stored = asdict(self, dict_factory=stored_fields)
         return {name: value for name, value in stored.items() if name != "random" or value}
 
     @classmethod

@@ -1,7 +1,6 @@
 """Pairs of two identities that are too close for chance, such as one file that is saved under two names."""
 
 import math
-from collections import defaultdict
 from collections.abc import Callable
 
 import numpy as np
@@ -82,7 +81,7 @@ def _misfiled(vectors: Array, codes: Array, copies: Array, limit: float) -> list
 
     Identities take turns as a whole, so that a folder that was copied is not split between its two names.
     """
-    misfit: dict[int, float] = defaultdict(float)
+    misfit = np.zeros(codes.max() + 1)
     for item in copies.tolist():
         others = np.setdiff1d(np.flatnonzero(codes == codes[item]), item)
         distance_to_own = np.linalg.norm(vectors[others] - vectors[item], axis=1).min(initial=np.inf)

@@ -1,10 +1,16 @@
 """The answer to "is this the same?"."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from nearkin.errors import NearkinError
 from nearkin.metrics.calibration import Calibration
 from nearkin.warning import warn
+
+# New data of one kind moves a threshold by tens of per cent. Re-saved photos under second names leave 1% of it.
+_MIN_SHARE_OF_THRESHOLD = 0.2
+# Beyond this, a genuine probe is more often rejected than accepted.
+_MAX_USEFUL_FRR = 0.5
 
 
 @dataclass(frozen=True)
@@ -34,12 +40,24 @@ def required(calibration: Calibration | None) -> Calibration:
     return calibration
 
 
-def warn_if_too_strict(calibration: Calibration) -> None:
+def rejects_everybody(new: Calibration, present: Calibration | None) -> bool:
+    """Whether the default threshold is zero, or has collapsed beside the present one, as copies make it do."""
+    if new.far is None:
+        return False
+    threshold, _, frr = new.operating_point()
+    if present is None or (present.threat, present.split) != (new.threat, new.split) or present.floor >= 1:
+        return threshold <= 0
+    has_collapsed = threshold < _MIN_SHARE_OF_THRESHOLD * present.threshold(max(new.far, present.floor))
+    return threshold <= 0 or (has_collapsed and (frr is None or frr > _MAX_USEFUL_FRR))
+
+
+def warn_if_too_strict(calibration: Calibration, closest_impostors: Callable[[], str]) -> None:
     """Warn of a default threshold that rejects most genuine probes."""
-    if calibration.far and (frr := calibration.operating_point().frr or 0) > 0.5:
+    if calibration.far and (frr := calibration.operating_point().frr or 0) > _MAX_USEFUL_FRR:
         warn(
             "At far %.3g, %.0f%% of genuine probes are rejected. Allow a higher --far, enrol several items each, "
-            "or bring more identities.",
+            "or bring more identities. Check too that the closest of two identities, %s, are labelled rightly.",
             calibration.far,
             100 * frr,
+            closest_impostors(),
         )

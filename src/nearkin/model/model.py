@@ -20,7 +20,7 @@ from nearkin.kinds import Kind, Prepared
 from nearkin.metrics import Calibration, OperatingPoint
 from nearkin.metrics.scoring import identity_distance
 from nearkin.model import folder, head
-from nearkin.model.decision import Decision, required, warn_if_too_strict
+from nearkin.model.decision import Decision, rejects_everybody, required, warn_if_too_strict
 from nearkin.model.embedded import Embedded
 from nearkin.model.head import Head
 from nearkin.model.promise import Promise, recalibrated
@@ -187,12 +187,12 @@ class Model:
                 calibration = recalibrated(self.promise, calibration, far, in_place=in_place, force=force)
             except NearkinError as error:  # the data may be too little only because some of it was left out
                 raise NearkinError(" ".join([str(error), *warnings[-2:]])) from error
-            if calibration.far and calibration.threshold() <= 0 and not force:
+            if rejects_everybody(calibration, self.calibration) and not force:
                 raise NearkinError(
-                    "Too many items that should differ are the same, so the threshold would reject everybody, and "
+                    "Too many items that should differ are alike, so the threshold would reject nearly all, and "
                     f"nothing was calibrated. Among them are {embedded.closest_impostors()}. Remove such copies."
                 )
-            warn_if_too_strict(calibration)
+            warn_if_too_strict(calibration, embedded.closest_impostors)
         return replace(self, calibration=replace(calibration, warnings=warnings), unmet=None), embedded
 
     @property
@@ -209,13 +209,14 @@ class Model:
         if promise is None:
             return self
         if calibration and promise.is_threat_covered_by(calibration) and promise.is_rate_covered_by(calibration):
-            is_own_stricter = own and own.far < promise.far and (own.is_named or not promise.is_named)
-            return self if is_own_stricter else replace(self, calibration=replace(calibration, far=promise.far))
+            is_own_stricter = own and own.far < promise.far and (own.named_far or not promise.named_far)
+            kept = replace(calibration, far=promise.far, named_far=promise.named_far)
+            return self if is_own_stricter else replace(self, calibration=kept)
         return replace(self, calibration=calibration and replace(calibration, far=None), threshold=None, unmet=promise)
 
     def unseen(self, data: Any, split: str | None) -> tuple[Embedded, str]:
         """Embed data without what the model was fitted on, where its errors would look too rare. With the split."""
-        dataset, *_ = embedded = self.embed_dataset(read(data).mixed())
+        dataset, *_ = embedded = self.embed_dataset(read(data, cells=False).mixed())
         if split is None:
             known = known_names(np.unique(dataset.labels), self._seen)
             split = "sample" if known.mean() > 0.5 else "identity"

@@ -7,6 +7,9 @@ from nearkin.errors import NearkinError
 from nearkin.metrics.calibration import DEFAULT_RATE, ROUNDING, Calibration
 from nearkin.warning import warn
 
+# Messages round a rate, and users copy it from there.
+_SAME_RATE = 0.05
+
 
 @dataclass(frozen=True)
 class Promise:
@@ -14,16 +17,18 @@ class Promise:
 
     far: float
     threat: str
-    is_named: bool
-    """Whether the user chose the rate. Otherwise it is the one that the calibration data gave by default."""
+    named_far: float | None
+    """The rate that the user chose, if any. It is below `far` after a forced calibration on too little data."""
 
     @staticmethod
     def of(calibration: Calibration | None) -> "Promise | None":
         """Return what this calibration promises by default, if it has a default."""
         if calibration is None or calibration.far is None:
             return None
-        is_named = not math.isclose(calibration.far, max(DEFAULT_RATE, calibration.floor))
-        return Promise(calibration.far, calibration.threat, is_named)
+        # Format 1 does not record the choice, but no other rate than this one comes about by default.
+        is_usual = math.isclose(calibration.far, max(DEFAULT_RATE, calibration.floor))
+        named_far = calibration.named_far or (None if is_usual else calibration.far)
+        return Promise(calibration.far, calibration.threat, named_far)
 
     def __str__(self) -> str:
         return f"far {self.far:.3g}" + (" against skilled forgers" if self.threat == "skilled" else "")
@@ -45,27 +50,26 @@ def recalibrated(
     A calibration that cannot keep the promise is refused without `force`. A rate that nobody chose binds only a
     calibration that is replaced `in_place`, where other processes go on relying on it.
     """
-    if promise is None:
-        return new
-    if not promise.is_threat_covered_by(new):
+    if promise and not promise.is_threat_covered_by(new):
         # Repeating the present rate is the old command on other data, and no decision to drop the forgers.
-        if not force and far in (None, promise.far):
+        if not force and math.isclose(far or promise.far, promise.far, rel_tol=_SAME_RATE):
             raise NearkinError(
                 f"This data has no forgeries, so it cannot state {promise}, and the present calibration was kept. "
                 "Give forgeries too, in IDENTITY/forged/. To cover only other identities from now on, give --force."
             )
         warn("This data has no forgeries, so far no longer covers skilled forgers, only other identities.")
-    if far is not None:
-        return new
-    if promise.is_rate_covered_by(new):
-        return replace(new, far=promise.far) if promise.is_named else new
-    if not force and (promise.is_named or in_place):
+    if far is not None or promise is None:
+        return replace(new, named_far=far)
+    is_covered = promise.is_rate_covered_by(new)
+    if not is_covered and not force and (promise.named_far or in_place):
         raise NearkinError(
-            f"This data is too little for the present {promise}: it can state no rate below {new.floor:.3g}. "
+            f"This data is too little for the present {promise}: it can state no rate below {new.floor:.4g}. "
             f"So the present calibration was kept. Give {'forgeries of ' if new.random else ''}more identities, "
             "or name a higher rate with --far."
         )
-    if new.far:
-        new = replace(new, far=new.floor) if promise.is_named else new
+    if named_far := promise.named_far:
+        nearest_far = named_far if new.floor <= named_far * ROUNDING else new.far and new.floor
+        new = replace(new, far=nearest_far, named_far=named_far)
+    if new.far and not is_covered:
         warn("The default far rises from %.3g to %.3g: this data can state no less.", promise.far, new.far)
     return new

@@ -93,7 +93,7 @@ def _train(
     check_split(split)
     check_destination(out)
     check_unfinished_run(out, resume=resume, force=force)
-    dataset = read(data, label=label).mixed()
+    dataset = read(data, label=label, cells=False).mixed()
     split = possible_split(dataset, split)
     held = hold_out(dataset, split, recipe.seed)
     if far is not None:
@@ -118,8 +118,8 @@ def _train(
     tested = Embedded(task.held.dataset, best.embed(task.held), digests(task.held.rows), skipped).parted()
     if far_floor(*_evidence(tested.dataset, split)) < 1 and ((forged := tested.forged) is None or forged.floor() < 1):
         calibration = tested.calibrate(far, split, repeats_by_chance=model.kind.repeats_by_chance)
-        warn_if_too_strict(calibration)
-        model = replace(model, calibration=calibration)
+        warn_if_too_strict(calibration, tested.closest_impostors)
+        model = replace(model, calibration=replace(calibration, named_far=far))
     identities = None if task.is_judged else task.fit.dataset.identities
     summary = {"identities": identities, "items": len(task.fit.rows), "split": split, "seed": recipe.seed}
     seen = task.seen if model.seen is None else np.union1d(task.seen, model.seen)
