@@ -177,7 +177,7 @@ def test_strangers_who_enrol_under_other_names_leave_nothing_once_forgotten(tmp_
 def test_erasing_somebody_drops_the_stranger_that_an_earlier_release_kept(place, clock, monkeypatch, how):
     with Gallery(place, Model.for_vectors(64)) as gallery:
         with monkeypatch.context() as earlier:
-            earlier.setattr("nearkin.gallery.strangers.Strangers.without", lambda self, *_: self)
+            earlier.setattr("nearkin.gallery.strangers.Strangers.without", lambda self, *_, **__: self)
             gallery.enroll("ann", FIRST[0], expires="1h")
             gallery.calibrate(renamed(FIRST[:320]))
         clock.now += 4_000 * (how == "expiry")
@@ -185,10 +185,11 @@ def test_erasing_somebody_drops_the_stranger_that_an_earlier_release_kept(place,
         assert gallery.info()["strangers"] == 319
 
 
-def test_where_the_enrolled_cannot_be_told_from_strangers_none_are_kept(tmp_path):
+@pytest.mark.parametrize("enrolled", [12, 100])
+def test_where_the_enrolled_cannot_be_told_from_strangers_none_are_kept(tmp_path, enrolled):
     vectors, _ = clusters(700, 2, noise=0.35)
     with Gallery(tmp_path, MODEL) as gallery:
-        gallery.enroll_many(range(100), vectors[:200:2])
+        gallery.enroll_many(range(enrolled), vectors[: 2 * enrolled : 2])
         gallery.calibrate(renamed(vectors[1::2]))
         assert gallery.info()["strangers"] == 0
 

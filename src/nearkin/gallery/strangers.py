@@ -31,6 +31,11 @@ _MAX_SAMPLE = 1_000
 # Matches beyond this share of the limit are narrow. So many of them show that others lie just outside the limit.
 _NARROW_FROM = 0.8
 _MIN_NARROW_MATCHES = 3
+# In a small gallery, chance explains less. On LFW, so many strangers just outside the limit show 10 enrolled people
+# among 400 strangers in nine of ten trials, and hardly occur in clean data.
+_MIN_NEAR_MISSES = 5
+# With fewer templates, one face that resembles many would raise that alarm.
+_MIN_TEMPLATES_FOR_NEAR_MISSES = 10
 # A large gallery is compared in parts, to bound the memory.
 _TEMPLATES_AT_ONCE = 8_192
 
@@ -60,10 +65,13 @@ class Strangers:
     def __len__(self) -> int:
         return len(self.tags)
 
-    def without(self, identities: Collection[str], batches: Iterable[Array], gallery_size: int) -> Self:
+    def without(
+        self, identities: Collection[str], batches: Iterable[Array], gallery_size: int, *, is_whole: bool = False
+    ) -> Self:
         """Return the strangers who have none of these names, and match none of the templates in these batches.
 
         None are left where the enrolled among them cannot all be told, or where too few remain to state a useful fpir.
+        `is_whole` says that the batches are the whole gallery, and not a few of the many who come and go.
         """
         if not len(self):
             return self
@@ -73,17 +81,24 @@ class Strangers:
         limit = self.limit(gallery_size)
         is_named, is_matched = np.isin(self.tags, _tags(identities)), distances < limit
         kept = ~is_named & ~is_matched
-        if kept.all():
+        wider_limit = self._within_chance(max(gallery_size, _MIN_TEMPLATES_FOR_NEAR_MISSES)) if is_whole else limit
+        is_narrow, by_chance = ~is_named & (distances > _NARROW_FROM * limit), max(1, _CHANCE_OF_DROPPING * len(self))
+        are_more_hidden = (
+            np.count_nonzero(is_narrow & is_matched) >= _MIN_NARROW_MATCHES * by_chance
+            or np.count_nonzero(is_narrow & (distances < wider_limit)) >= _MIN_NEAR_MISSES * by_chance
+        )
+        if kept.all() and not are_more_hidden:
             return self
-        narrow_matches = np.count_nonzero(~is_named & is_matched & (distances > _NARROW_FROM * limit))
-        are_more_hidden = narrow_matches >= _MIN_NARROW_MATCHES * max(1, _CHANCE_OF_DROPPING * len(self))
         if are_more_hidden or 2 * kept.sum() < FEWEST_STRANGERS:
             kept[:] = False
         return type(self)(self.vectors[kept], self.tags[kept])
 
     def limit(self, gallery_size: int) -> float:
         """Return the distance within which a stranger and a template are one identity. It is 0 where items repeat."""
-        return distance_at_chance(self._nearest_others, _CHANCE_OF_DROPPING / max(gallery_size, _MIN_TEMPLATES))
+        return self._within_chance(max(gallery_size, _MIN_TEMPLATES))
+
+    def _within_chance(self, templates: int) -> float:
+        return distance_at_chance(self._nearest_others, _CHANCE_OF_DROPPING / templates)
 
     @cached_property
     def _nearest_others(self) -> Array:
@@ -98,7 +113,8 @@ def strangers_after_calibration(store: Store, present: Strangers, embedded: Embe
     """
 
     def not_enrolled(strangers: Strangers, enrolled_names: Collection[str]) -> Strangers:
-        return strangers.without(enrolled_names, _all_vectors(store, embedded.vectors.shape[1]), store.revision().size)
+        batches = _all_vectors(store, embedded.vectors.shape[1])
+        return strangers.without(enrolled_names, batches, store.revision().size, is_whole=True)
 
     labels, firsts = np.unique(embedded.dataset.labels, return_index=True)
     enrolled = {each.identity for each in store.listing({*labels})} if len(labels) >= FEWEST_STRANGERS else {*labels}
