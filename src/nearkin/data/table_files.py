@@ -18,7 +18,6 @@ import numpy as np
 
 from nearkin.data.table import ITEM_CELL, TEXT_COLUMNS, Rows, as_text
 from nearkin.data.typed_columns import from_arrow
-from nearkin.data.workbooks import read_sheet
 from nearkin.errors import NearkinError, file_errors
 from nearkin.files import open_text
 from nearkin.neighbors import Array
@@ -91,6 +90,8 @@ def _closed(lines: Iterable[list[str]]) -> Iterator[list[str]]:
 
 
 def _workbook(path: Path, _: int) -> Iterator[Rows]:
+    from nearkin.data.workbooks import read_sheet
+
     sheet = read_sheet(path)
     sheet.check_calculated(except_row=_row_of_total(sheet.lines))
     return map(sheet.finished, _grid(sheet.lines, path, sys.maxsize))
