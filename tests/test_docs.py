@@ -1,5 +1,6 @@
 """The manual's examples run, and its references are whole."""
 
+import ast
 import inspect
 import re
 import shlex
@@ -168,3 +169,20 @@ def test_the_references_are_whole():
     text = (ROOT / "docs/python.md").read_text()
     methods = [name for name, _ in inspect.getmembers(nearkin.Gallery) if not name.startswith("_")]
     assert [name for name in (*nearkin.__all__, *methods) if name not in text] == []
+
+
+PUBLIC_CALLS = [
+    nearkin.Gallery,
+    *(call for name, call in inspect.getmembers(nearkin.Gallery, inspect.isfunction) if not name.startswith("_")),
+    *(getattr(nearkin.Model, name) for name in ("for_vectors", "embed", "compare", "calibrate", "save")),
+    *(getattr(nearkin, name) for name in ("train", "load", "import_onnx", "export", "evaluate", "pairs")),
+    nearkin.data.read,
+]
+
+
+@pytest.mark.parametrize("call", PUBLIC_CALLS, ids=lambda call: call.__qualname__)
+def test_a_public_call_documents_exactly_its_arguments_and_its_example_parses(call):
+    text, _, example = inspect.getdoc(call).partition("Example:\n")
+    documented = re.findall(r"^    \**([a-z_]+): ", text, re.MULTILINE)
+    assert sorted(documented) == sorted(inspect.signature(call).parameters.keys() - {"self"})
+    ast.parse(textwrap.dedent(example))

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from nearkin.workflows.evaluate import evaluate
     from nearkin.workflows.pairs import pairs
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 # Without `export` and `nn`, which need torch: `import *` and `help` load every name that is listed.
 __all__ = [
     "Decision",

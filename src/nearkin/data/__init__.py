@@ -46,11 +46,24 @@ def read(
     region: Any = None,
     cells: bool = True,
 ) -> Dataset:
-    """A folder, a table file, a DataFrame, or a pair (items, labels).
+    """Read labelled items, for any call that takes data.
 
-    `depth` cuts a folder's identities after that many parts. `label` and `item` name a table's columns
-    of identities and of paths or texts. `region` cuts each image to (x, y, width, height).
-    Without `cells` the table as written is dropped, which saves memory but leaves an enrolment no metadata.
+    Args:
+        data: A folder with a subfolder for each identity, a table with a label column, or a pair (items, labels).
+        label: The column of a table that holds the identities, if its name does not show that.
+        item: The column that holds the paths or texts, likewise.
+        depth: After how many parts to cut the identities of nested folders.
+        region: The box (x, y, width, height), in pixels, to cut from each image first.
+        cells: Whether to keep a table's other columns. They take memory, and only an enrolment needs them, as metadata.
+
+    Returns:
+        The items with their identities. Images and documents are opened only when they are embedded.
+
+    Raises:
+        NearkinError: The data cannot be read, or it is unclear which column is which.
+
+    Example:
+        gallery.enroll_from(nearkin.data.read("catalogue.csv", label="SKU"))
     """
     if isinstance(data, Dataset):
         return data.within(region)

@@ -23,7 +23,7 @@ from nearkin.gallery.handle import Query
 from nearkin.gallery.identifying import Limits, Match, default_fpir, likely_doubles
 from nearkin.gallery.places import Place, copy, is_url, open_handle
 from nearkin.gallery.rebuilding import remake_templates
-from nearkin.gallery.results import Double, Enrolment, Entry, Identification, Neighbors
+from nearkin.gallery.results import Double, Enrolment, Entries, Entry, Identification, Neighbors
 from nearkin.gallery.store import Template
 from nearkin.gallery.strangers import Strangers, strangers_after_calibration
 from nearkin.gallery.table_columns import check_no_span_in, check_spare_columns, read_expiries
@@ -58,9 +58,23 @@ class BulkOptions(TypedDict, total=False):
 
 
 class Gallery:
-    """Templates of identities, bound to one model. Threads and processes may share it.
+    """Enrolled identities, each with the vectors of its items, and the one model that made those vectors.
 
-    `path` is a folder or a postgresql:// URL. `model` is needed only to create it: the gallery keeps its own copy.
+    Threads may share a `Gallery`, and several processes may each open the same one. Use it in a `with` block, or call
+    `close`. `len`, `in` and iteration go by its identities.
+
+    Args:
+        path: A folder, or a postgresql:// URL.
+        model: A `Model`, a model's folder or a preset's name. It is needed only to create the gallery, which keeps its
+            own copy.
+
+    Raises:
+        NearkinError: There is no gallery at `path` and no model is given, or the gallery has another model.
+
+    Example:
+        with nearkin.Gallery("gate", model="face") as gallery:
+            gallery.enroll("ann", "selfie.jpg", expires="24h")
+            print(gallery.verify("ann", "camera.jpg").accepted)
     """
 
     def __init__(self, path: Place, model: Model | str | os.PathLike[str] | None = None) -> None:
@@ -91,11 +105,27 @@ class Gallery:
         region: Any = None,
         force: bool = False,
     ) -> Enrolment:
-        """Add one item or several to an identity, all or none. `replace` erases its other templates.
+        """Add items to one identity, which may be new. Either all of them are enrolled, or none is.
 
-        Without `metadata` or `expires`, the new templates get the identity's own; `expires="never"` lifts its expiry.
-        A face or signature that is clearly somebody else's is refused unless `replace` or `force` is given, and so
-        are rows that are labelled with several identities, unless `force` is.
+        Args:
+            identity: Its name. Spaces around it are dropped.
+            items: One item or several, of the model's kind.
+            metadata: One dict for all items, or a list with one for each. By default they inherit the identity's.
+            expires: When to erase them: a span such as "24h", a time, or "never". By default they inherit the
+                identity's expiry.
+            replace: Whether to erase the identity's other templates.
+            region: The box (x, y, width, height), in pixels, to cut from each image first.
+            force: Whether to go on where nearkin suspects a slip.
+
+        Returns:
+            What was added and erased, with any warnings.
+
+        Raises:
+            NearkinError: An item cannot be used, a face or signature is clearly somebody else's, or table rows are
+                labelled with several identities.
+
+        Example:
+            gallery.enroll("ann", ["a1.png", "a2.png"], metadata={"branch": "Pune"}, expires="30d")
         """
         self._has_tried_to_enroll = True
         with collecting_warnings() as warnings:
@@ -112,29 +142,86 @@ class Gallery:
     def enroll_many(
         self, identities: Any, items: Any, *, replace: bool = False, **options: Unpack[BulkOptions]
     ) -> Enrolment:
-        """As `enroll_from`, with one identity for each item."""
+        """Enrol items of many identities in one step, as `enroll_from` does.
+
+        Args:
+            identities: The name of each item's identity.
+            items: The items, in the same order.
+            replace: Whether to erase the other templates of these identities.
+            **options: The keywords of `BulkOptions`, such as `metadata`, `expires` and `force`.
+
+        Returns:
+            What was added, erased and skipped, and identities that may be enrolled twice.
+
+        Example:
+            gallery.enroll_many(["cup", "cup", "jug"], ["c1.jpg", "c2.jpg", "j1.jpg"])
+        """
         self._has_tried_to_enroll = True
         return self.enroll_from(Dataset.of(items, identities), replace=replace, **options)
 
     def enroll_from(self, data: Any, *, replace: bool = False, **options: Unpack[BulkOptions]) -> Enrolment:
-        """Enrol labelled data in one step. A few unusable items are listed in the result, and the rest go in.
+        """Enrol labelled data in one step. A few unusable items are skipped, and the rest go in.
 
-        `replace` erases the other templates of the data's identities. `BulkOptions` explains the other keywords.
+        Args:
+            data: A folder with a subfolder for each identity, a table with a label column, or a pair (items, labels). A
+                table's other columns become metadata.
+            replace: Whether to erase the other templates of these identities.
+            **options: The keywords of `BulkOptions`, such as `metadata`, `expires` and `force`.
+
+        Returns:
+            What was added, erased and skipped, and identities that may be enrolled twice.
+
+        Raises:
+            NearkinError: Most of the items cannot be used, or a column looks like an expiry and is not explained.
+
+        Example:
+            result = gallery.enroll_from("catalogue.csv")
+            print(result.added, [each.reason for each in result.skipped])
         """
         return self._enroll_from(data, "replace" if replace else "add", False, **options)
 
     def sync(self, data: Any, *, dry_run: bool = False, **options: Unpack[BulkOptions]) -> Enrolment:
-        """As `enroll_from`, and erase every template whose item is not in the data.
+        """Make the gallery match the data: enrol what is new, and erase every template whose item is not in it.
 
-        It refuses to erase more than half of the gallery without `force`. With `dry_run` it changes nothing, and
-        returns what it would do.
+        Args:
+            data: All that the gallery is to hold, in any form that `enroll_from` takes.
+            dry_run: Whether to change nothing, and only return what would happen.
+            **options: The keywords of `BulkOptions`, such as `metadata`, `expires` and `force`.
+
+        Returns:
+            What was added, erased and skipped. `forgotten` lists the identities that are gone.
+
+        Raises:
+            NearkinError: More than half of the gallery would be erased, and `force` is not given.
+
+        Example:
+            print(gallery.sync("catalogue.csv", dry_run=True).forgotten)
         """
         return self._enroll_from(data, "sync", dry_run, **options)
 
     def verify(
         self, identity: str, item: Any, *, far: float | None = None, threshold: float | None = None, region: Any = None
     ) -> Decision:
-        """Is this item of this identity?"""
+        """Decide whether an item is of the identity that it is claimed to be.
+
+        Args:
+            identity: An enrolled name.
+            item: The probe. Its distance to the identity is the mean of those to the identity's templates.
+            far: The false-accept rate to decide at. By default it is that of the calibration.
+            threshold: The largest distance to accept, in place of a rate. The result then states no rate.
+            region: The box (x, y, width, height), in pixels, to cut from each image first.
+
+        Returns:
+            The decision, which is true in a condition if the item is accepted.
+
+        Raises:
+            NotEnrolledError: The identity is not enrolled, or has expired.
+            NearkinError: The item cannot be used, or the calibration has too little evidence for the rate.
+
+        Example:
+            if decision := gallery.verify("ann", "probe.png", far=0.001):
+                print("Accepted at distance", decision.distance)
+        """
         with self._handle.reading() as binding:
             model, templates = binding.model, self._enrolled(identity)
         vectors = unpack([template.vector for template in templates], model.dim)
@@ -144,7 +231,24 @@ class Gallery:
     def identify(
         self, item: Any, *, fpir: float | None = None, threshold: float | None = None, region: Any = None
     ) -> Identification:
-        """Whose is this item, if anybody's?"""
+        """Find out which enrolled identity an item is of, if any.
+
+        Args:
+            item: The probe.
+            fpir: The chance of naming somebody for a stranger that is allowed. By default it is 0.01, or the lowest
+                rate above that for which there is evidence.
+            threshold: The largest distance to accept, in place of a rate. The result then states no rate.
+            region: The box (x, y, width, height), in pixels, to cut from each image first.
+
+        Returns:
+            The identity, or None for it, and the nearest candidates. It is true in a condition if somebody is named.
+
+        Raises:
+            NearkinError: The item cannot be used, or there is too little evidence for the rate.
+
+        Example:
+            print(gallery.identify("camera.jpg").identity or "unknown")
+        """
         while True:
             binding, roster = self._handle.roster()
             probe = binding.model.embed_one(item, region)
@@ -162,10 +266,26 @@ class Gallery:
         exact: bool = False,
         region: Any = None,
     ) -> Neighbors:
-        """The k nearest templates of each item, or all of them where there are fewer.
+        """Find the nearest templates of each item. This needs no calibration.
 
-        `where` gives keys of the metadata a value, a list of values, or a range {"min": …, "max": …}.
-        `distinct` keeps only the nearest template of each identity. `exact` compares with every template.
+        Args:
+            items: One query or several.
+            k: How many hits to give for each. There are fewer where fewer templates match.
+            where: A filter. It gives keys of the metadata a value, a list of values, or a range such as {"min": 10,
+                "max": 20}.
+            distinct: Whether to give only the nearest template of each identity.
+            exact: Whether to compare with every template, where a large gallery would use its index.
+            region: The box (x, y, width, height), in pixels, to cut from each image first.
+
+        Returns:
+            Arrays of the shape (items, k), with the closest hit first.
+
+        Raises:
+            NearkinError: An item cannot be used, or the filter is malformed.
+
+        Example:
+            found = gallery.search("customer.jpg", k=5, where={"price": {"max": 20}})
+            print(found.identities[0], found.distances[0])
         """
         expect_count("k", k, "is the number of results")
         items = [*items] if isinstance(items, Iterator) else items  # a change of the model makes it embed them again
@@ -177,21 +297,50 @@ class Gallery:
         return found
 
     def nearest(self, vectors: Array, k: int, *, distinct: bool = False) -> Neighbors:
-        """As `search`, for vectors that the gallery's model has made already."""
+        """Find the nearest templates of vectors that the gallery's model has made already.
+
+        Args:
+            vectors: An array (queries, dim) from `gallery.model.embed`.
+            k: How many hits to give for each.
+            distinct: Whether to give only the nearest template of each identity.
+
+        Returns:
+            What `search` returns.
+        """
         return self._handle.search(Query(lambda _: vectors, k, distinct=distinct))
 
     def thumbnail(self, identity: str) -> bytes | None:
-        """A JPEG of its first template, in a gallery of photos."""
+        """Return a small JPEG of an identity's first template. Only a gallery of photos keeps any; others give None.
+
+        Args:
+            identity: An enrolled name.
+
+        Raises:
+            NotEnrolledError: The identity is not enrolled.
+        """
         with self._handle.reading():
             return self._enrolled(identity)[0].thumbnail
 
-    def list(self, identity: str | None = None, *, after: str = "", limit: int | None = None) -> builtins.list[Entry]:
-        """Every enrolled identity in order, or just this one. `after` and `limit` give one page."""
+    def list(self, identity: str | None = None, *, after: str = "", limit: int | None = None) -> Entries:
+        """Return the enrolled identities in order, with the file name, metadata and expiry of each template.
+
+        Args:
+            identity: Give only this one.
+            after: Give only the names that sort after this one. For the next page, pass the last name of this one.
+            limit: Give at most this many identities.
+
+        Raises:
+            NotEnrolledError: `identity` is not enrolled.
+
+        Example:
+            for entry in gallery.list(limit=100):
+                print(entry.identity, entry.templates)
+        """
         with self._handle.reading():
             page = {*self._store.identities(after, _page_size(limit))} if after or limit is not None else None
             templates = self._store.listing(page if identity is None else {self._enrolled(identity)[0].identity})
         groups = ((name, [*own]) for name, own in groupby(templates, lambda template: template.identity))
-        return [
+        return Entries(
             Entry(
                 name,
                 len(own),
@@ -200,15 +349,33 @@ class Gallery:
                 [as_iso(each.expires) for each in own],
             )
             for name, own in groups
-        ]
+        )
 
     def identities(self, *, after: str = "", limit: int | None = None) -> builtins.list[str]:
-        """Only the names, in order. `after` and `limit` give one page of them."""
+        """Return only the enrolled names, in order.
+
+        Args:
+            after: Give only the names that sort after this one. For the next page, pass the last name of this one.
+            limit: Give at most this many identities.
+        """
         with self._handle.reading():
             return self._store.identities(after, _page_size(limit))
 
     def forget(self, *identities: str) -> int:
-        """Erase identities, all or none, and give the number of their templates."""
+        """Erase identities with all that is stored about them. Either all of them are erased, or none is.
+
+        Args:
+            *identities: Enrolled names.
+
+        Returns:
+            The number of templates that were erased.
+
+        Raises:
+            NotEnrolledError: One of them is not enrolled.
+
+        Example:
+            gallery.forget("ann", "bo")
+        """
         self.expire()  # or one that has just expired would be "not enrolled", and still on disk
         with self._handle.writing():
             try:
@@ -227,9 +394,26 @@ class Gallery:
     ) -> Calibration:
         """Set the thresholds from this data, for every process that uses the gallery.
 
-        The default rate stays, unless `far` names another. Data that cannot state it is refused without `force`.
-        Where the data has 300 or more identities that are not enrolled, one unnamed vector of each is kept
-        as evidence for `identify`.
+        If the data has 300 or more identities that are not enrolled, the gallery keeps one unnamed vector of each as
+        evidence for `identify`.
+
+        Args:
+            data: A folder with a subfolder for each identity, a table with a label column, or a pair (items, labels).
+                It should be like the probes to come. One item of each identity is enough.
+            far: The default false-accept rate from now on. Without it, a rate that was named earlier stays.
+            split: "identity" if the rates are to cover new identities, or "sample" for new items of these same ones. By
+                default it is "identity", unless the model was trained by "sample" on most of them.
+            force: Whether to accept a calibration that cannot keep the present rate, or its cover against forgers.
+
+        Returns:
+            The new calibration, with any warnings.
+
+        Raises:
+            NearkinError: The data is too little for the rate, or has no forgeries where the present rate covers them.
+                Nothing is changed.
+
+        Example:
+            print(gallery.calibrate("one-photo-each/", far=0.001).threshold())
         """
         before = self.model
         with collecting_warnings() as warnings:
@@ -243,10 +427,25 @@ class Gallery:
         return dataclasses.replace(required(model.calibration), warnings=warnings)
 
     def rebuild(self, model: Model | str | os.PathLike[str], data: Any = None, *, force: bool = False) -> int:
-        """Move to another model, all or nothing, from the enrolled files or from `data`. Gives the templates.
+        """Move to another model, by embedding every enrolled item again. Either all templates change, or none does.
 
-        The gallery keeps its default rate. Where the new model's calibration cannot state that, it does not decide
-        until it is calibrated; `force` takes the new model's own default instead.
+        The gallery keeps its default rate. If the new model's calibration cannot state that, the gallery searches but
+        does not decide until it is calibrated.
+
+        Args:
+            model: A `Model`, a model's folder or a preset's name.
+            data: The identities' items, in any form that `enroll_from` takes. By default the enrolled files are read
+                again.
+            force: Whether to take the new model's own default rate instead.
+
+        Returns:
+            The number of templates.
+
+        Raises:
+            NearkinError: An enrolled file is missing or has changed, or `data` lacks an enrolled identity.
+
+        Example:
+            gallery.rebuild(nearkin.train("products/", "model"))
         """
         given = load(model)
         with self._handle.reading() as binding:
@@ -269,11 +468,18 @@ class Gallery:
         return len(new)
 
     def backup(self, destination: Place) -> None:
-        """Copy the gallery as it is at one moment to a new folder or URL. Others may go on using it."""
+        """Copy the gallery as it is at one moment. Others may go on using it meanwhile.
+
+        Args:
+            destination: A folder or a postgresql:// URL where there is no gallery yet.
+
+        Raises:
+            NearkinError: The destination is in use, or cannot be written.
+        """
         copy(self._store, destination)
 
     def info(self) -> dict[str, Any]:
-        """Counts, how it searches, the default fpir, identities that may be enrolled twice, and the model."""
+        """Return the counts, the index and its recall, the default fpir, likely doubles, and the model's card."""
         binding, roster = self._handle.roster()
         recall, (revision, doubles) = roster.recall, self._doubles
         if revision != (now := (binding.revision, roster.revision, roster.templates, self._store.restores)):
@@ -291,7 +497,7 @@ class Gallery:
         }
 
     def default_rates(self) -> tuple[float | None, float | None]:
-        """The far of `verify` and the fpir of `identify`, where none is named."""
+        """Return the far of `verify` and the fpir of `identify` that apply where a call names none."""
         binding, roster = self._handle.roster()
         calibration = binding.model.calibration
         return calibration.far if calibration else None, default_fpir(binding, len(roster))
@@ -309,6 +515,30 @@ class Gallery:
             if is_as_created and self._has_tried_to_enroll:
                 self._store.discard()
         self._handle.close()
+
+    def __len__(self) -> int:
+        """Return the number of enrolled identities."""
+        return len(self._handle.roster()[1])
+
+    def __bool__(self) -> bool:
+        """A gallery is true even when it is empty, so that `if gallery:` asks whether there is one."""
+        return True
+
+    def __contains__(self, identity: str) -> bool:
+        """Return whether this identity is enrolled, and has not expired."""
+        with suppress(NotEnrolledError), self._handle.reading():
+            return bool(self._enrolled(identity))
+        return False
+
+    def __iter__(self) -> Iterator[str]:
+        """Go through the enrolled identities in order."""
+        return iter(self.identities())
+
+    def __repr__(self) -> str:
+        with suppress(NearkinError), self._handle.reading() as binding:  # it may be closed, or out of reach
+            kind, templates = binding.model.kind.name, self._store.revision().size
+            return f"Gallery({str(self.path)!r}, kind={kind!r}, templates={templates})"
+        return f"Gallery({str(self.path)!r})"
 
     def __enter__(self) -> Self:
         return self

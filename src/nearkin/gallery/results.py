@@ -3,12 +3,16 @@
 import json
 from collections.abc import Callable
 from dataclasses import InitVar, dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from nearkin.data import Skipped
+from nearkin.frames import data_frame, with_metadata
 from nearkin.neighbors import Array
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 _COLUMNS = {"names": "name", "metadata": "metadata", "thumbnails": "thumbnail"}
 
@@ -33,8 +37,13 @@ class Identification:
     def __bool__(self) -> bool:
         return self.identity is not None
 
+    def to_pandas(self) -> "DataFrame":
+        """Return the candidates, closest first, with the columns `identity`, `distance` and `named`."""
+        rows = ((each.identity, each.distance, each.identity == self.identity) for each in self.candidates)
+        return data_frame(rows, ("identity", "distance", "named"))
 
-@dataclass(eq=False)
+
+@dataclass(eq=False, repr=False)
 class Neighbors:
     """The nearest templates, closest first. Each field is an array (probes, k).
 
@@ -66,6 +75,25 @@ class Neighbors:
         return {name: getattr(self, name) for name in ("identities", "distances", *_COLUMNS)}
 
     __getstate__ = load
+
+    def to_pandas(self) -> "DataFrame":
+        """Return a row for each hit: `probe` from 0, `rank` from 1, `identity`, `distance`, `name` and metadata."""
+        probes, places = np.indices(self.distances.shape)
+        columns: dict[str, Any] = {
+            "probe": probes,
+            "rank": places + 1,
+            "identity": self.identities,
+            "distance": self.distances,
+            "name": self.names,
+        }
+        rows = zip(*(values.ravel().tolist() for values in columns.values()), strict=True)
+        return with_metadata(data_frame(rows, [*columns]), self.metadata.ravel().tolist())
+
+    def __repr__(self) -> str:
+        """Show only what is at hand, since the other fields would be read from the gallery."""
+        identities = np.array2string(self.identities, separator=", ", prefix="Neighbors(identities=")
+        distances = np.array2string(self.distances, precision=3, separator=", ", prefix="          distances=")
+        return f"Neighbors(identities={identities},\n          distances={distances})"
 
 
 @dataclass(frozen=True)
@@ -103,3 +131,17 @@ class Entry:
     metadata: list[dict[str, Any]]
     expires: list[str | None]
     """In ISO 8601, in UTC."""
+
+
+class Entries(list[Entry]):
+    """Enrolled identities, in order."""
+
+    def to_pandas(self) -> "DataFrame":
+        """Return a row for each template, with the columns `identity`, `name` and `expires`, and its metadata."""
+        rows = [
+            (entry.identity, name, expires)
+            for entry in self
+            for name, expires in zip(entry.names, entry.expires, strict=True)
+        ]
+        metadata = [own for entry in self for own in entry.metadata]
+        return with_metadata(data_frame(rows, ("identity", "name", "expires")), metadata)

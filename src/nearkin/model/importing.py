@@ -26,7 +26,23 @@ class Description(NamedTuple):
 
 
 def import_onnx(onnx: str | os.PathLike[str] | bytes, spec: Spec, out: str | os.PathLike[str]) -> Model:
-    """Write a model folder, not yet calibrated. `spec` names the kind, its preparation and the licence."""
+    """Make a model of your own ONNX encoder.
+
+    Args:
+        onnx: The path of the ONNX file, or its bytes.
+        spec: A dict, or the path of a JSON file, with the `kind`, its preparation and the `license`.
+        out: The model folder to write.
+
+    Returns:
+        The model, which has no calibration yet.
+
+    Raises:
+        NearkinError: The spec is malformed, or the encoder does not take what the spec prepares.
+
+    Example:
+        spec = {"kind": "photo", "size": [224, 224], "license": "MIT"}
+        model = nearkin.import_onnx("encoder.onnx", spec, "model")
+    """
     described = read_spec(spec)
     model = from_onnx(onnx if isinstance(onnx, bytes) else _with_weights(Path(onnx)), described)
     model.save(out)

@@ -36,7 +36,12 @@ _MAX_CHANCE_RESEMBLANCE = 0.01
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Model:
-    """item → preparation → encoder → projection → head → vector. A model never changes."""
+    """What turns items into vectors, and decides from the distance between two whether they are of one identity.
+
+    An item is prepared by the model's `kind`, and then passes the encoder, the projection and the head, as far as the
+    model has them. A model never changes, so threads may share it. Get one from `nearkin.train`, `nearkin.load`,
+    `nearkin.import_onnx` or `Model.for_vectors`.
+    """
 
     kind: Kind
     dim: int
@@ -59,11 +64,32 @@ class Model:
 
     @classmethod
     def for_vectors(cls, dim: int) -> Self:
-        """A model for vectors that were made elsewhere. It only scales them to unit length."""
+        """Return a model for vectors that were made elsewhere. It only scales them to unit length.
+
+        Args:
+            dim: The length of each vector.
+
+        Example:
+            gallery = nearkin.Gallery("vectors", model=nearkin.Model.for_vectors(384))
+        """
         return cls(kinds.from_spec({"kind": "vector", "dim": dim}), int(dim))
 
     def embed(self, items: Any, *, region: Any = None) -> Array:
-        """A float32 array (n, dim). One unusable item is an error. `region` cuts each image to (x, y, w, h) first."""
+        """Turn items into vectors.
+
+        Args:
+            items: One item or several, of the model's kind.
+            region: The box (x, y, width, height), in pixels, to cut from each image first.
+
+        Returns:
+            A float32 array (items, dim), also for a single item.
+
+        Raises:
+            ItemError: One of the items cannot be used. The message names it, and says why.
+
+        Example:
+            vectors = nearkin.load("text").embed(["Where is my card?", "My card has not arrived."])
+        """
         if (isinstance(items, list | tuple) and not items) or getattr(items, "shape", ())[:1] == (0,):
             return np.empty((0, self.dim), np.float32)
         return np.concatenate([part.rows for part, _ in self._stream(self.kind.within(items, region), strict=True)])
@@ -139,7 +165,24 @@ class Model:
     def compare(
         self, a: Any, b: Any, *, far: float | None = None, threshold: float | None = None, region: Any = None
     ) -> Decision:
-        """Do two items share an identity?"""
+        """Decide whether two items are of one identity.
+
+        Args:
+            a: One item.
+            b: The other.
+            far: The false-accept rate to decide at. By default it is that of the calibration.
+            threshold: The largest distance to accept, in place of a rate. The result then states no rate.
+            region: The box (x, y, width, height), in pixels, to cut from each image first.
+
+        Returns:
+            The decision, which is true in a condition if they match.
+
+        Raises:
+            NearkinError: An item cannot be used, or the calibration has too little evidence for the rate.
+
+        Example:
+            print(model.compare("passport.jpg", "selfie.jpg").accepted)
+        """
         distance = identity_distance(self.embed_one(a, region), self.embed_one(b, region)[None])
         return self.decide(distance, far, threshold)
 
@@ -169,10 +212,24 @@ class Model:
         return Decision(distance <= point.threshold, distance, *point, threat)
 
     def calibrate(self, data: Any, *, far: float | None = None, split: str | None = None, force: bool = False) -> Self:
-        """Return a new model with thresholds for this data.
+        """Return a copy of the model with thresholds for this data. Items that it was trained on are left out.
 
-        The split is "identity", unless the model was trained by "sample" on most of these identities. A rate that
-        was named earlier stays the default. Data that cannot state it is refused, unless `far` or `force` is given.
+        Args:
+            data: A folder with a subfolder for each identity, a table with a label column, or a pair (items, labels).
+                It should be like the probes to come. One item of each identity is enough.
+            far: The default false-accept rate from now on. Without it, a rate that was named earlier stays.
+            split: "identity" if the rates are to cover new identities, or "sample" for new items of these same ones. By
+                default it is "identity", unless the model was trained by "sample" on most of them.
+            force: Whether to accept a calibration that cannot keep the present rate, or its cover against forgers.
+
+        Returns:
+            The new model. Its vectors are the same as this one's.
+
+        Raises:
+            NearkinError: The data is too little for the rate, or has no forgeries where the present rate covers them.
+
+        Example:
+            nearkin.load("photo").calibrate("products/", far=0.01).save("model")
         """
         return self.recalibrate(data, far, split, in_place=False, force=force)[0]
 
@@ -236,7 +293,14 @@ class Model:
         return self._card() | {"calibration": self.calibration and self.calibration.summary()}
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a model folder, or replace one. Any other folder with files in it is refused."""
+        """Write the model as a folder.
+
+        Args:
+            path: A new or empty folder, or that of a model, which is replaced.
+
+        Raises:
+            NearkinError: The folder holds other files, or cannot be written.
+        """
         folder.write(Path(path), self.to_files())
 
     @cached_property

@@ -3,12 +3,16 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import InitVar, dataclass, field
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from nearkin.data import Skipped
+from nearkin.frames import data_frame
 from nearkin.neighbors import Array
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 _EARLIER = " (earlier)"
 
@@ -83,6 +87,11 @@ class Pairs(list[Pair]):
         """Submissions with so little of their own that their scores say little."""
         self.scores = scores
         """Of all pairs that were compared, also beyond `top`."""
+
+    def to_pandas(self) -> "DataFrame":
+        """Return the ranking, with the columns `a`, `b`, `similarity` and `earlier`."""
+        rows = ((pair.a, pair.b, pair.similarity, pair.earlier) for pair in self)
+        return data_frame(rows, ("a", "b", "similarity", "earlier"))
 
 
 def ranked(

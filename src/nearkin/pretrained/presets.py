@@ -109,7 +109,21 @@ def is_preset(model: object) -> bool:
 
 
 def load(model: Model | str | os.PathLike[str]) -> Model:
-    """Open a model folder, or a preset by its name. A preset downloads on its first use."""
+    """Open a saved model or a preset.
+
+    Args:
+        model: A model's folder, or "code", "face", "photo" or "text". A folder of such a name comes first. A `Model` is
+            returned as it is.
+
+    Returns:
+        The model. All presets but "code" download their weights at their first use.
+
+    Raises:
+        NearkinError: The folder holds no model or a damaged one, or the download fails.
+
+    Example:
+        vectors = nearkin.load("photo").embed("cup.jpg")
+    """
     if isinstance(model, Model):
         return model
     expect("model", model, str | os.PathLike, "a Model, a folder or a preset's name")

@@ -51,22 +51,62 @@ def train(
     seed: int = 0,
     resume: bool = False,
     force: bool = False,
-    label: str | None = None,
     detector: str | os.PathLike[str] | None = None,
+    label: str | None = None,
+    item: str | None = None,
+    depth: int | None = None,
+    region: Any = None,
 ) -> Model:
-    """Learn what "the same" means for `data`, a path, a DataFrame or (items, labels), and calibrate on a held-out part.
+    """Learn what "the same" means for this data, and calibrate on a part of it that is held out.
 
-    `base` is an earlier model, or a timm or Hugging Face encoder; photos, signatures and texts have a default.
-    The model goes to the folder `out`, and a report to `out`.report.html. `minutes` covers the whole
-    call; `steps` with `seed` repeats exactly. Ctrl-C keeps the best network so far, and `resume` goes on.
-    A new run over an unfinished one needs `force`. Under torchrun, call it on every rank.
+    Several candidates are fitted, and the best on the held-out part is kept. Ctrl-C keeps the best so far. Under
+    torchrun, call this on every rank.
+
+    Args:
+        data: A folder with a subfolder for each identity, a table with a label column, or a pair (items, labels). A
+            table of judged pairs or triplets serves too.
+        out: The model folder to write. A report goes beside it, to `out`.report.html.
+        kind: The sort of item, such as "photo", "signature" or "text". By default it is told from the data.
+        base: An earlier model, or a timm or Hugging Face encoder, to start from. Photos, signatures and texts have a
+            default.
+        minutes: The time for the whole call, 5 by default.
+        steps: The number of training steps, in place of `minutes`. With the same `seed`, it repeats exactly.
+        split: "identity" holds out whole identities, so that the rates cover new ones. "sample" holds out items of
+            each, for classes that stay the same.
+        loss: The name of a loss, such as "triplet" or "arcface". It forces a network.
+        mining: Which triplets to learn from: "all", "semihard", "hard", "random" or "distance-weighted".
+        margin: That loss's margin.
+        dim: The length of a vector.
+        far: The model's default false-accept rate. By default it is 0.01, or the lowest above that which the held-out
+            part can state.
+        seed: The seed of the split and of training.
+        resume: Whether to go on with a run into `out` that was stopped.
+        force: Whether to start anew over such a run.
+        detector: For faces from scratch: the path of a YuNet file, or "none" if the photos are cut to the face already.
+        label: The column of a table that holds the identities, if its name does not show that.
+        item: The column that holds the paths or texts, likewise.
+        depth: After how many parts to cut the identities of nested folders.
+        region: The box (x, y, width, height), in pixels, to cut from each image first.
+
+    Returns:
+        The model. Its `training` has each candidate's score, and its `calibration` any warnings.
+
+    Raises:
+        NearkinError: The data cannot be read or is too little, or the options do not go together.
+
+    Example:
+        model = nearkin.train("drawings/", "model", minutes=1)
     """
     expect("out", out, str | os.PathLike, "the model's folder, as in train((items, labels), 'model')")
     budget, recipe = Budget(minutes, steps), Recipe(loss, mining, margin, dim, seed)
 
     def run() -> Model:
         with collecting_warnings() as warnings:
-            model = _train(data, Path(out), kind, base, budget, recipe, split, far, resume, force, label, detector)
+            check_split(split)
+            check_destination(Path(out))
+            check_unfinished_run(Path(out), resume=resume, force=force)
+            dataset = read(data, label=label, item=item, depth=depth, region=region, cells=False).mixed()
+            model = _train(dataset, Path(out), kind, base, budget, recipe, split, far, resume, force, detector)
         return replace(model, calibration=model.calibration and replace(model.calibration, warnings=warnings))
 
     if "TORCHELASTIC_RUN_ID" not in os.environ or os.environ.get("WORLD_SIZE", "1") == "1":
@@ -77,7 +117,7 @@ def train(
 
 
 def _train(
-    data: Any,
+    dataset: Dataset,
     out: Path,
     kind: str | None,
     base: Model | str | os.PathLike[str] | None,
@@ -87,13 +127,8 @@ def _train(
     far: float | None,
     resume: bool,
     force: bool,
-    label: str | None,
     detector: str | os.PathLike[str] | None,
 ) -> Model:
-    check_split(split)
-    check_destination(out)
-    check_unfinished_run(out, resume=resume, force=force)
-    dataset = read(data, label=label, cells=False).mixed()
     split = possible_split(dataset, split)
     held = hold_out(dataset, split, recipe.seed)
     if far is not None:

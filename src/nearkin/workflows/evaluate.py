@@ -24,9 +24,25 @@ def evaluate(
     report: str | os.PathLike[str] | None = None,
     exact: bool = False,
 ) -> Measured:
-    """Search each item of `data` among the others, or among those of `gallery`. `report` is an HTML file to write.
+    """Measure how well a model finds and verifies the identities of this data.
 
-    Of more than 40,000 items, a sample is searched unless `exact`.
+    Args:
+        model: A `Model`, a model's folder or a preset's name.
+        data: A folder with a subfolder for each identity, a table with a label column, or a pair (items, labels). Each
+            item is searched among the others.
+        gallery: Other data to search among instead.
+        report: An HTML file to write, with curves and the worst mistakes.
+        exact: Whether to search with every item. Otherwise a sample serves, beyond 40,000 items.
+
+    Returns:
+        Figures such as `precision_at_1`, `map_at_r` and `eer`, and the error rates that the model's threshold gives on
+        this data. `overlap` counts items that the model was trained on.
+
+    Raises:
+        NearkinError: The data cannot be read, or most of its items cannot be used.
+
+    Example:
+        print(nearkin.evaluate("model", "new-writers/", report="report.html").eer)
     """
     with collecting_warnings() as warnings:
         return replace(_evaluate(load(model), data, gallery, report, exact), warnings=warnings)

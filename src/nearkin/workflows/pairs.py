@@ -35,10 +35,28 @@ def pairs(
     report: Place | None = None,
     csv: Place | None = None,
 ) -> Pairs:
-    """Rank the pairs of submissions in a folder or zip by how much they share.
+    """Rank the pairs of submissions by how much they share, to find copied code and essays.
 
-    `ignore` is what was handed out. `against` is a gallery of earlier submissions, to which `keep` adds these.
-    With a model of another kind than code, each file is one item, and near-duplicates come first.
+    Args:
+        folder: A folder or zip, in which each file, folder or zip is one submission.
+        model: A model of another kind, such as "photo". Each file is then one item, and near-duplicates come first.
+        ignore: Files or folders that were handed out, whose content does not count.
+        against: A gallery of earlier submissions to compare with too.
+        keep: Whether to add these submissions to that gallery, and create it if need be.
+        depth: How many steps below `folder` the submissions lie.
+        top: Give only this many pairs.
+        report: An HTML file to write, with the matching passages side by side.
+        csv: A CSV file to write the ranking to.
+
+    Returns:
+        The pairs, most similar first. The list also has `groups`, `submissions`, `thin` and `skipped`.
+
+    Raises:
+        NearkinError: There are too few submissions to compare, or the options do not go together.
+
+    Example:
+        for pair in nearkin.pairs("submissions/", ignore="starter/", top=10):
+            print(pair.a, pair.b, round(pair.similarity, 2))
     """
     expect_path("folder", folder)
     if top is not None:

@@ -24,9 +24,21 @@ _MAX_BYTES = 2**31
 
 
 def export(module: torch.nn.Module, spec: Spec, out: str | os.PathLike[str]) -> Model:
-    """Write your own network as a model folder, not yet calibrated. The module itself is not changed.
+    """Make a model of your own PyTorch network. It then runs without torch.
 
-    `spec` names the kind, its preparation and the licence, as for `import_onnx`.
+    Args:
+        module: A network that turns a batch of prepared items into their vectors. It is not changed.
+        spec: A dict, or the path of a JSON file, with the `kind`, its preparation and the `license`.
+        out: The model folder to write.
+
+    Returns:
+        The model, which has no calibration yet.
+
+    Raises:
+        NearkinError: The network does not take what the spec prepares, or its ONNX form gives other vectors.
+
+    Example:
+        model = nearkin.export(torch.nn.Linear(20, 8), {"kind": "vector", "dim": 20}, "model")
     """
     expect("module", module, torch.nn.Module, "a torch.nn.Module")
     kind, license, *_, threshold = read_spec(spec)
