@@ -39,7 +39,7 @@ class Finder(NamedTuple):
         # An iterative scan gives up after a while, so a rare filter may leave it short.
         if short := [row for row, hits in enumerate(found) if len(hits) < k]:
             for row, hits in zip(
-                short, self._run("{all} ORDER BY 1 LIMIT %s", "vector", probes[short], k), strict=True
+                short, self._run("{all} ORDER BY 1 LIMIT {k}", "vector", probes[short], k), strict=True
             ):
                 found[row] = hits
         return found
@@ -53,7 +53,7 @@ class Finder(NamedTuple):
             parts = (
                 self.through_index(probes[short], depth * k)
                 if depth
-                else self._run(f"SELECT * FROM ({each_once}) t ORDER BY 1 LIMIT %s", "vector", probes[short], k)
+                else self._run(f"SELECT * FROM ({each_once}) t ORDER BY 1 LIMIT {{k}}", "vector", probes[short], k)
             )
             for row, hits in zip(short, parts, strict=True):
                 found[row] = sorted({hit.identity: hit for hit in reversed(hits)}.values())[:k]
@@ -61,13 +61,13 @@ class Finder(NamedTuple):
 
     def by_mean(self, probes: Array, k: int) -> list[list[Hit]]:
         """The identities that are nearest on average, among all."""
-        means = "SELECT avg(distance), identity, 0 FROM ({all}) t GROUP BY identity ORDER BY 1 LIMIT %s"
+        means = "SELECT avg(distance), identity, 0 FROM ({all}) t GROUP BY identity ORDER BY 1 LIMIT {k}"
         return self._run(means, "vector", probes, k)
 
     def through_index(self, probes: Array, k: int) -> list[list[Hit]]:
         # The index is on this cast, so only the cast finds it.
         return self._run(
-            "{all} ORDER BY 1 LIMIT %s", f"vector::$pgvector.vector({probes.shape[1]})", probes, k, self.effort
+            "{all} ORDER BY 1 LIMIT {k}", f"vector::$pgvector.vector({probes.shape[1]})", probes, k, self.effort
         )
 
     def _run(self, query: str, vector: str, probes: Array, k: int, effort: int | None = None) -> list[list[Hit]]:
@@ -91,7 +91,8 @@ class Finder(NamedTuple):
         conditions.append("(SELECT model FROM $schema.revision) = %s")
         distance = f"{vector} OPERATOR($pgvector.<->) %b::$pgvector.vector"
         every = f"SELECT {distance} AS distance, identity, id FROM $schema.templates WHERE {' AND '.join(conditions)}"
-        statement, values, found = query.format(all=every), [*values, self.model, min(k, 2**62)], []
+        # With k as a parameter, PostgreSQL would plan the statement anew for every probe.
+        statement, values, found = query.format(all=every, k=min(int(k), 2**62)), [*values, self.model], []
         for probe in probes:
             given = [Sent(pack(probe)), *values]
             # How rare a filter is decides the plan, so that plan must not be kept.
