@@ -4,11 +4,11 @@ import builtins
 import dataclasses
 import json
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
-from typing import Any, Self, TypedDict, Unpack
+from typing import Any, Self, Unpack
 
 import numpy as np
 
@@ -16,45 +16,24 @@ from nearkin.data import Dataset, identity_name, read
 from nearkin.errors import NearkinError, NotEnrolledError, expect_count, expect_path
 from nearkin.gallery.binding import bind
 from nearkin.gallery.changes import Mode
-from nearkin.gallery.enrolling import Metadata, make_templates
-from nearkin.gallery.expiry import Expires, as_iso, moment
+from nearkin.gallery.enrolling import Metadata
+from nearkin.gallery.expiry import Expires, as_iso
 from nearkin.gallery.filters import conditions, tell_unknown_keys
 from nearkin.gallery.handle import Query
 from nearkin.gallery.identifying import Limits, Match, default_fpir, likely_doubles
+from nearkin.gallery.pipeline import BulkOptions, enroll_in_bulk, enroll_one, with_stored_spelling
 from nearkin.gallery.places import Place, copy, is_url, open_handle
 from nearkin.gallery.rebuilding import remake_templates
 from nearkin.gallery.results import Double, Enrolment, Entries, Entry, Identification, Neighbors
 from nearkin.gallery.store import Template
 from nearkin.gallery.strangers import Strangers, strangers_after_calibration
-from nearkin.gallery.table_columns import check_no_span_in, check_spare_columns, read_expiries
-from nearkin.gallery.writing import write_batch
 from nearkin.metrics import Calibration
 from nearkin.model import Decision, Model
 from nearkin.model.bulk import unpack
-from nearkin.model.cluster import on_ray
 from nearkin.model.decision import required
 from nearkin.neighbors import Array
 from nearkin.pretrained import load
 from nearkin.warning import collecting_warnings, warn
-
-
-class BulkOptions(TypedDict, total=False):
-    """The keywords of every call that enrols many identities."""
-
-    metadata: Metadata
-    """One dict for all items, or a list with one for each. Without it, an identity's own metadata carries over."""
-    expires: Expires
-    """A span such as "24h", a time, or "never". Without it, an identity's own expiry carries over."""
-    expires_column: str | None
-    """The column of a table that holds each row's expiry. `expires` then stands in for its empty cells."""
-    meta_columns: Collection[str]
-    """Columns that are named like an expiry, but are metadata, such as a best-before date."""
-    region: Any
-    """The box (x, y, width, height) to cut from each image."""
-    ray: str | None
-    """The address of a Ray cluster to embed on, or "local"."""
-    force: bool
-    """Go on where nearkin suspects a slip, such as another person under a name that is in use."""
 
 
 class Gallery:
@@ -84,7 +63,8 @@ class Gallery:
         self.path = self._store.place if is_url(path) else Path(path)
         """The folder, or the URL without its user and password."""
         self._limits = Limits(self._store)
-        self._has_tried_to_enroll = False
+        # Set once an enrolment is tried or a `with` block fails. A new gallery that is still empty is then unwanted.
+        self._discards_if_empty = False
         self._first_revision = self._model_revision() if self._store.is_new else None
         self._doubles: tuple[object, list[Double]] = None, []
 
@@ -127,17 +107,11 @@ class Gallery:
         Example:
             gallery.enroll("ann", ["a1.png", "a2.png"], metadata={"branch": "Pune"}, expires="30d")
         """
-        self._has_tried_to_enroll = True
-        with collecting_warnings() as warnings:
-            model = self.model
-            collected = model.kind.within(items, region)
-            dataset = self._as_spelled(Dataset.of(collected, [identity] * len(collected)))
-            if not force:
-                check_no_span_in(metadata)
-                check_spare_columns(dataset.labels[0], items, collected, has_expiry=expires is not None)
-            batch = make_templates(model, dataset, metadata, moment(expires), strict=True)
-            result = write_batch(self._handle, model, batch, "replace" if replace else "add", strict=True, force=force)
-        return dataclasses.replace(result, warnings=warnings)
+        self._discards_if_empty = True
+        mode: Mode = "replace" if replace else "add"
+        return enroll_one(
+            self._handle, identity, items, mode, metadata=metadata, expires=expires, region=region, force=force
+        )
 
     def enroll_many(
         self, identities: Any, items: Any, *, replace: bool = False, **options: Unpack[BulkOptions]
@@ -148,7 +122,7 @@ class Gallery:
             identities: The name of each item's identity.
             items: The items, in the same order.
             replace: Whether to erase the other templates of these identities.
-            **options: The keywords of `BulkOptions`, such as `metadata`, `expires` and `force`.
+            **options: `metadata`, `expires`, `region` and `force` as for `enroll`, and the others of `BulkOptions`.
 
         Returns:
             What was added, erased and skipped, and identities that may be enrolled twice.
@@ -156,7 +130,7 @@ class Gallery:
         Example:
             gallery.enroll_many(["cup", "cup", "jug"], ["c1.jpg", "c2.jpg", "j1.jpg"])
         """
-        self._has_tried_to_enroll = True
+        self._discards_if_empty = True
         return self.enroll_from(Dataset.of(items, identities), replace=replace, **options)
 
     def enroll_from(self, data: Any, *, replace: bool = False, **options: Unpack[BulkOptions]) -> Enrolment:
@@ -166,7 +140,7 @@ class Gallery:
             data: A folder with a subfolder for each identity, a table with a label column, or a pair (items, labels). A
                 table's other columns become metadata.
             replace: Whether to erase the other templates of these identities.
-            **options: The keywords of `BulkOptions`, such as `metadata`, `expires` and `force`.
+            **options: `metadata`, `expires`, `region` and `force` as for `enroll`, and the others of `BulkOptions`.
 
         Returns:
             What was added, erased and skipped, and identities that may be enrolled twice.
@@ -178,7 +152,8 @@ class Gallery:
             result = gallery.enroll_from("catalogue.csv")
             print(result.added, [each.reason for each in result.skipped])
         """
-        return self._enroll_from(data, "replace" if replace else "add", False, **options)
+        self._discards_if_empty = True
+        return enroll_in_bulk(self._handle, data, "replace" if replace else "add", **options)
 
     def sync(self, data: Any, *, dry_run: bool = False, **options: Unpack[BulkOptions]) -> Enrolment:
         """Make the gallery match the data: enrol what is new, and erase every template whose item is not in it.
@@ -186,7 +161,7 @@ class Gallery:
         Args:
             data: All that the gallery is to hold, in any form that `enroll_from` takes.
             dry_run: Whether to change nothing, and only return what would happen.
-            **options: The keywords of `BulkOptions`, such as `metadata`, `expires` and `force`.
+            **options: `metadata`, `expires`, `region` and `force` as for `enroll`, and the others of `BulkOptions`.
 
         Returns:
             What was added, erased and skipped. `forgotten` lists the identities that are gone.
@@ -197,7 +172,8 @@ class Gallery:
         Example:
             print(gallery.sync("catalogue.csv", dry_run=True).forgotten)
         """
-        return self._enroll_from(data, "sync", dry_run, **options)
+        self._discards_if_empty = True
+        return enroll_in_bulk(self._handle, data, "sync", dry_run=dry_run, **options)
 
     def verify(
         self, identity: str, item: Any, *, far: float | None = None, threshold: float | None = None, region: Any = None
@@ -271,8 +247,8 @@ class Gallery:
         Args:
             items: One query or several.
             k: How many hits to give for each. There are fewer where fewer templates match.
-            where: A filter. It gives keys of the metadata a value, a list of values, or a range such as {"min": 10,
-                "max": 20}.
+            where: A filter. It gives keys of the metadata a value, a list of values, or a range such as
+                {"min": 10, "max": 20}.
             distinct: Whether to give only the nearest template of each identity.
             exact: Whether to compare with every template, where a large gallery would use its index.
             region: The box (x, y, width, height), in pixels, to cut from each image first.
@@ -451,7 +427,7 @@ class Gallery:
         with self._handle.reading() as binding:
             revision, old = self._store.revision(), self._store.templates()
         model = given if force else given.held_to(binding.model.promise)
-        dataset = None if data is None else self._as_spelled(read(data))
+        dataset = None if data is None else with_stored_spelling(self._handle, read(data))
         new = remake_templates(old, binding.model.kind, model, dataset)
         with self._handle.writing(unchanged_since=revision):
             self._store.erase([template.id for template in old])
@@ -512,7 +488,7 @@ class Gallery:
             self._handle.expire(wait=False)
         with suppress(NearkinError):
             is_as_created = self._store.is_new and self._model_revision() == self._first_revision  # so not calibrated
-            if is_as_created and self._has_tried_to_enroll:
+            if is_as_created and self._discards_if_empty:
                 self._store.discard()
         self._handle.close()
 
@@ -544,72 +520,12 @@ class Gallery:
         return self
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
-        self._has_tried_to_enroll |= error_type is not None
+        self._discards_if_empty |= error_type is not None
         self.close()
-
-    def _enroll_from(
-        self,
-        data: Any,
-        mode: Mode,
-        dry_run: bool,
-        *,
-        metadata: Metadata = None,
-        expires: Expires = None,
-        expires_column: str | None = None,
-        meta_columns: Collection[str] = (),
-        region: Any = None,
-        ray: str | None = None,
-        force: bool = False,
-    ) -> Enrolment:
-        self._has_tried_to_enroll = True
-        with collecting_warnings() as warnings:
-            until = moment(expires)
-            if not force:
-                check_no_span_in(metadata)
-            dataset = self._as_spelled(read(data))
-            if mode != "sync" and not force and len(left_out := dataset.left_out) > len(dataset):
-                raise NearkinError(
-                    f"Most of the data, {len(left_out):,} items, belongs to no identity, so nothing was enrolled. "
-                    f"The first is {left_out[0].name}: {left_out[0].reason} --force enrols the rest."
-                )
-            expiries = None
-            if expires_column is not None:
-                dataset, metadata, expiries = read_expiries(dataset, metadata, expires_column, until)
-            with self._handle.reading() as binding:
-                model, known = binding.model, self._store.templates() if mode == "sync" else []
-            with on_ray(ray, model) as workers:
-                batch = make_templates(
-                    model,
-                    dataset,
-                    metadata,
-                    expiries or until,
-                    strict=False,
-                    region=region,
-                    known=known,
-                    workers=workers,
-                    meta_columns=[meta_columns] if isinstance(meta_columns, str) else meta_columns,
-                )
-            del known
-            result = write_batch(self._handle, model, batch, mode, strict=False, force=force, dry_run=dry_run)
-            doubles = []
-            if model.calibration and not dry_run:
-                enrolled = {template.identity for template in batch.templates}
-                doubles = likely_doubles(self._handle.roster()[1], model.calibration, enrolled)
-        return dataclasses.replace(result, doubles=doubles, warnings=warnings)
 
     def _model_revision(self) -> int:
         with self._handle.reading() as binding:
             return binding.revision
-
-    def _as_spelled(self, dataset: Dataset) -> Dataset:
-        """Spaces around a name are dropped, unless the gallery holds that name with them."""
-        if not dataset.padded:
-            return dataset
-        with self._handle.reading():
-            stored = {each.identity.strip(): each.identity for each in self._store.listing(dataset.padded)}
-        return dataclasses.replace(
-            dataset, labels=np.array([stored.get(each, each) for each in dataset.labels], object)
-        )
 
     def _enrolled(self, identity: str) -> builtins.list[Template]:
         name = identity_name(identity)
