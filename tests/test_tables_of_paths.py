@@ -215,22 +215,19 @@ def test_fakes_that_lie_in_forged_are_set_apart_and_those_in_other_folders_are_r
     assert read(table(folder, "label,path", "real,real/0.png", "fake,fake/1.png")).identities == 2
 
 
-def table_of_photos(folder, header, rows):
-    write(folder, {f"{number}.png": saved(product(number, 0), "PNG") for number in range(len(rows))})
-    lines = [f"{header},photo", *(f"{row},{number}.png" for number, row in enumerate(rows))]
-    (folder / "table.csv").write_text("\n".join(lines))
-    return folder / "table.csv"
+def with_photos(folder, header, rows):
+    return table(folder, f"{header},photo", *(f"{row},{number}.png" for number, row in enumerate(rows)))
 
 
-def test_a_job_title_is_no_identity(tmp_path):
+def test_a_job_title_is_no_identity(folder):
     with pytest.raises(NearkinError, match="Which column"):
-        read(table_of_photos(tmp_path, "employee,title", ["Ann,Engineer", "Cy,Engineer"]))
-    staff = table_of_photos(tmp_path, "name,handle,title", ["Ann,@ann,Engineer", "Cy,@cy,Engineer"])
+        read(with_photos(folder, "employee,title", ["Ann,Engineer", "Cy,Engineer"]))
+    staff = with_photos(folder, "name,handle,title", ["Ann,@ann,Engineer", "Cy,@cy,Engineer"])
     assert [*read(staff).labels] == ["Ann", "Cy"]
 
 
-def test_a_sku_in_every_row_stays_the_identity(tmp_path):
-    assert [*read(table_of_photos(tmp_path, "Handle,Title,SKU", ["mug,Mug,M1", "cup,Cup,C1"])).labels] == ["M1", "C1"]
+def test_a_sku_in_every_row_stays_the_identity(folder):
+    assert [*read(with_photos(folder, "Handle,Title,SKU", ["mug,Mug,M1", "cup,Cup,C1"])).labels] == ["M1", "C1"]
 
 
 @pytest.mark.parametrize(
@@ -241,8 +238,8 @@ def test_a_sku_in_every_row_stays_the_identity(tmp_path):
         ("label,liveness", ["a,0.98", "b,0.91"]),
     ],
 )
-def test_everyday_words_and_scores_mark_no_forgery(tmp_path, header, rows):
-    assert len(read(table_of_photos(tmp_path, header, rows))) == 2
+def test_everyday_words_and_scores_mark_no_forgery(folder, header, rows):
+    assert len(read(with_photos(folder, header, rows))) == 2
 
 
 @pytest.mark.parametrize(
@@ -255,6 +252,6 @@ def test_everyday_words_and_scores_mark_no_forgery(tmp_path, header, rows):
         ("label,real_or_fake", ["a,0", "a,1"]),
     ],
 )
-def test_other_spellings_of_a_fake_are_refused(tmp_path, header, rows):
+def test_other_spellings_of_a_fake_are_refused(folder, header, rows):
     with pytest.raises(NearkinError, match="suggests forgeries"):
-        read(table_of_photos(tmp_path, header, rows))
+        read(with_photos(folder, header, rows))

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from nearkin.data.table import Rows, as_text
+from nearkin.data.table import Rows, as_text, column_key, split_camel_case
 from nearkin.errors import NearkinError
 from nearkin.neighbors import Array
 
@@ -25,6 +25,7 @@ NULLS = frozenset({"NULL", "\\N", "NaN", "<NA>", "N/A", "n/a"})
 _MIN_INEXACT_IN_EXCEL = 1e15
 # The longest usual ids, those of SIM cards and parcels, have 22 digits. A larger number is a measurement.
 _MAX_ID = 1e22
+# Words in the name of a column whose every digit matters.
 _ID_NAME = re.compile(r"\b(id|no|nr|number|code|key|sku|ean|gtin|barcode|serial|account|card|order|iccid)\b")
 # How Excel and pandas write a long id into a CSV once it is a float: 1.23457E+18.
 _ROUNDED_ID = re.compile(r"-?[1-9]([.,][0-9]+)?[eE]\+[1-3][0-9]")
@@ -98,7 +99,7 @@ def check_exact(rows: Rows, name: str, values: list[Any]) -> None:
 
     `values` are its cells as metadata, where a text such as 1.2345678901234568e+18 has become a float too.
     """
-    if not _ID_NAME.search(re.sub(r"(?<=[a-z])(?=[A-Z])|[_.]", " ", name).lower()):
+    if not _ID_NAME.search(column_key(split_camel_case(name))):
         return
     column = rows.columns[name]
     floats = _floats_in(column)

@@ -133,6 +133,11 @@ def column_key(name: str) -> str:
     return re.sub(r"[\s_]+", " ", name).casefold()
 
 
+def split_camel_case(name: str) -> str:
+    """Write `ExpiryDate` as `Expiry Date`."""
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
+
+
 def as_text(cell: Any) -> str:
     """A cell as a spreadsheet shows it: 7.0 is "7", and a gap is empty."""
     if isinstance(cell, str):

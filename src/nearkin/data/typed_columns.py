@@ -9,7 +9,7 @@ import numpy as np
 from nearkin.neighbors import Array
 
 # A float64 holds every whole number of 15 digits, and only some of 16.
-_MIN_INEXACT = 10**15
+SMALLEST_LONG_INTEGER = 10**15
 
 
 def from_arrow(column: Any) -> Array:
@@ -47,7 +47,7 @@ def from_pandas(column: Any) -> Array:
 
 def may_be_rounded(values: Array) -> bool:
     """Whether these are floats, and so large that whole numbers may have lost digits on the way into them."""
-    return values.dtype.kind == "f" and bool((np.abs(values) >= np.float64(_MIN_INEXACT)).any())
+    return values.dtype.kind == "f" and bool((np.abs(values) >= np.float64(SMALLEST_LONG_INTEGER)).any())
 
 
 def _zoned_times(column: Any) -> Array:

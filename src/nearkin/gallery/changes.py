@@ -64,7 +64,9 @@ def plan_changes(stored: Sequence[Template], batch: Batch, mode: Mode, inherited
             updated = updated._replace(expires=None)
         if updated != old:
             renewed.append((old, updated))
-    added = _with_inherited([*reversed(wanted.values())], removed, inherited, batch)
+    added = [*reversed(wanted.values())]
+    if inherited or lifted:
+        added = _with_inherited(added, removed, inherited, batch)
     return Changes(added, removed, renewed)
 
 
@@ -96,8 +98,6 @@ def _with_inherited(
     added: list[Template], removed: list[Template], inherited: dict[str, Inherited], batch: Batch
 ) -> list[Template]:
     """A new template inherits from the file that it replaces, or else from its identity, or from its former name."""
-    if not inherited and not batch.never_expiring():
-        return added
     identities = {each.identity for each in batch.templates}
     by_file = {(each.identity, each.name): each for each in removed if each.name}
     renamed = {

@@ -9,6 +9,7 @@ from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 from nearkin.data.records import number_in
+from nearkin.data.typed_columns import SMALLEST_LONG_INTEGER
 from nearkin.errors import NearkinError
 from nearkin.warning import warn
 
@@ -18,7 +19,6 @@ Term = tuple[str, Any]
 _CURRENCY = re.compile(r"^[$€£¥₹] ?| ?[$€£¥₹]$")
 LONG_INTEGER = "-?[1-9][0-9]{15,99}"
 """A float cannot hold every integer of 16 digits or more, so such a value is a "text" term, which ranges read."""
-SMALLEST_LONG_INTEGER = 10**15
 _FORMS = 'a value, a list of values, or a range such as {"min": 10, "max": 20}'
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from nearkin.data import Dataset, Rows, Skipped
 from nearkin.data.cells import NULLS
 from nearkin.data.labelled_tables import identity_columns, name_columns
-from nearkin.data.table import as_text, column_key, is_frame, is_row, some_names
+from nearkin.data.table import as_text, column_key, is_frame, is_row, some_names, split_camel_case
 from nearkin.data.table_files import read_rows
 from nearkin.errors import NearkinError
 from nearkin.gallery.expiry import SPAN, ExpiredError, moment
@@ -34,7 +34,7 @@ def table_of(dataset: Dataset) -> Rows | None:
 
 def expiry_like(names: Collection[str]) -> list[str]:
     """Return the columns that are named as an expiry is, such as `expires`, `ExpiryDate` or `valid_until`."""
-    return [name for name in names if _EXPIRY.fullmatch(column_key(re.sub(r"(?<=[a-z])(?=[A-Z])|-", " ", name)))]
+    return [name for name in names if _EXPIRY.fullmatch(column_key(split_camel_case(name).replace("-", " ")))]
 
 
 def check_no_hidden_expiry(spare: Rows, meta_columns: Collection[str]) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nearkin.data.numbers import with_plain_sign
-from nearkin.data.table import as_text
+from nearkin.data.table import as_text, split_camel_case
 from nearkin.errors import NearkinError
 from nearkin.neighbors import Array
 
@@ -63,7 +63,7 @@ def are_known(column: dict[str, Any], cells: Array) -> Array:
 
 def fit_column(name: str, cells: Array, codes: Array) -> dict[str, Any] | str:
     """How to prepare a column, or why it is no feature."""
-    words = " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))).lower()
+    words = " ".join(re.findall(r"[^\W_]+", split_camel_case(name))).lower()
     values = as_numbers(cells)
     values, wrong = values[np.isfinite(values)], np.isinf(values)
     if name == "#" or _ID_NAME.fullmatch(words):

@@ -4,7 +4,8 @@ import time
 from decimal import Decimal
 from typing import Any, NamedTuple
 
-from nearkin.gallery.filters import LONG_INTEGER, SMALLEST_LONG_INTEGER, Condition
+from nearkin.data.typed_columns import SMALLEST_LONG_INTEGER
+from nearkin.gallery.filters import LONG_INTEGER, Condition
 from nearkin.gallery.postgres.connections import Connections, Sent
 from nearkin.gallery.postgres.store import LIVING, code
 from nearkin.gallery.store import DEPTHS, pack

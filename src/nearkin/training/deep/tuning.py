@@ -82,7 +82,9 @@ def fine_tune(
         rate = text_rate * min(_USUAL_WIDTH / network.dim, 1)
     with seeded_device(recipe.seed) as device:
         network.to(device).unfreeze_the_end()
-        originals = [(weight, weight.detach().clone()) for weight in network.parameters() if weight.requires_grad]
+        is_averaged = task.split == "sample" and not task.is_judged
+        tuned = [weight for weight in network.parameters() if weight.requires_grad]
+        originals = [weight.detach().clone() for weight in tuned] if is_averaged else []
         objective = Objective.on_a_base(recipe, task.fit.dataset, network.dim)
         objective.place_classes(frozen, task.fit.dataset.codes)
         objective.to(device)
@@ -90,10 +92,11 @@ def fine_tune(
         loop = Loop(network, objective, Optimizer.gentle(network, objective, rate), batches, task, checkpoint)
         steps = budget.steps or max(epochs * len(rows) / size, _FEWEST_STEPS)
         loop.run(steps, budget, reserve + _FINISHING_SECONDS, steps_a_score=6 * len(task.scored.rows) / size)
-    if task.split == "sample" and not task.is_judged:
+    if is_averaged:
         counts, shares = zip(*_SHARE_OF_ORIGINAL_WEIGHTS.items(), strict=True)
-        for weight, original in originals:
-            weight.detach().lerp_(original, float(np.interp(task.fit.dataset.identities, counts, shares)))
+        share = float(np.interp(task.fit.dataset.identities, counts, shares))
+        for weight, original in zip(tuned, originals, strict=True):
+            weight.detach().lerp_(original, share)
     network.cpu()
     return loop.details, checkpoint.seen
 
