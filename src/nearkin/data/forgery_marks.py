@@ -31,11 +31,13 @@ _DETAILS = "is|ai|type|face|signature|image|sample|video|paper|random|simple|[23
 _GENUINE = re.compile(f"(({_DETAILS}) )*({_GENUINE_WORDS})( ({_DETAILS}|photo))*")
 _ATTACK = re.compile(f"(({_DETAILS}) )*({_ATTACK_WORDS})( ({_DETAILS}|{_ATTACK_WORDS}))*")
 _FAKE = re.compile(f"(({_DETAILS}|{_ATTACK_WORDS}) )*({_FAKE_WORDS})( ({_DETAILS}|{_ATTACK_WORDS}))*")
+# In a catalogue, only a column with one of these unambiguous words is looked at.
 _SAYS_FAKE = re.compile(rf"\b({_FAKE_WORDS}|genuine|forg\w*)\b")
 # Under these names, any two values tell genuine from fake.
 _VERDICT_NAME = re.compile(f"(is ?)?(real or )?(genuine|authentic|liveness|{_FAKE_WORDS})( (type|flag|label|status))?")
 # Under these, only yes and no do, since `attack` may be a game's number and `live` a date.
 _FLAG_NAME = re.compile(f"(is ?)?({_GENUINE_WORDS}|attack|fraud)")
+# A decimal, as in a liveness score of 0.98, is a measurement and no verdict.
 _SCORE = re.compile(r"[0-9]+[.,][0-9]+")
 _YES = {"1", "true", "yes", "y"}
 _NO = {"0", "false", "no", "n"}

@@ -43,17 +43,13 @@ def find_mismatches(model: Model, new: Iterable[Template], stored: Iterable[Temp
     calibration = model.calibration and (model.calibration.random or model.calibration)
     stored_of, new_of = _by_identity(stored), _by_identity(new)
     if not (calibration.far if calibration else model.threshold):
-        if any(
-            {each.digest for each in new_of[name]} - {each.digest for each in stored_of[name]}
-            for name in new_of.keys() & stored_of
-        ):
-            warn("The model has no threshold yet, so nothing checked that the new items are of their names' people.")
+        if any(_not_among(new_of[name], stored_of[name]) for name in new_of.keys() & stored_of):
+            warn("The model has no threshold yet, so new items were not checked against those under the same name.")
         return
     clear_far = cache(lambda templates: calibration and _clear_far(calibration, templates))
     for identity, templates in new_of.items():
         references = stored_of.get(identity) or [_medoid(templates, model.dim)]
-        known = {each.digest for each in references}
-        if not (others := [each for each in templates if each.digest not in known]):
+        if not (others := _not_among(templates, references)):
             continue
         vectors = unpack([each.vector for each in references], model.dim)
         if calibration:
@@ -66,6 +62,11 @@ def find_mismatches(model: Model, new: Iterable[Template], stored: Iterable[Temp
         for template, probe in zip(others, unpack([each.vector for each in others], model.dim), strict=True):
             if (distance := identity_distance(probe, vectors)) > doubtful_from:
                 yield Mismatch(template, distance, distance > clear_from)
+
+
+def _not_among(templates: list[Template], others: list[Template]) -> list[Template]:
+    known = {each.digest for each in others}
+    return [each for each in templates if each.digest not in known]
 
 
 def _clear_far(calibration: Calibration, templates: int) -> float | None:

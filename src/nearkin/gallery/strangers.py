@@ -42,7 +42,7 @@ _TEMPLATES_AT_ONCE = 8_192
 
 @dataclass(frozen=True)
 class Strangers:
-    """Often there are none."""
+    """One vector for each stranger that a gallery keeps. Often there are none."""
 
     vectors: Array
     tags: Array
@@ -81,12 +81,7 @@ class Strangers:
         limit = self.limit(gallery_size)
         is_named, is_matched = np.isin(self.tags, _tags(identities)), distances < limit
         kept = ~is_named & ~is_matched
-        wider_limit = self._within_chance(max(gallery_size, _MIN_TEMPLATES_FOR_NEAR_MISSES)) if is_whole else limit
-        is_narrow, by_chance = ~is_named & (distances > _NARROW_FROM * limit), max(1, _CHANCE_OF_DROPPING * len(self))
-        are_more_hidden = (
-            np.count_nonzero(is_narrow & is_matched) >= _MIN_NARROW_MATCHES * by_chance
-            or np.count_nonzero(is_narrow & (distances < wider_limit)) >= _MIN_NEAR_MISSES * by_chance
-        )
+        are_more_hidden = self._suggest_hidden_matches(distances[~is_named], gallery_size, is_whole=is_whole)
         if kept.all() and not are_more_hidden:
             return self
         if are_more_hidden or 2 * kept.sum() < FEWEST_STRANGERS:
@@ -96,6 +91,17 @@ class Strangers:
     def limit(self, gallery_size: int) -> float:
         """Return the distance within which a stranger and a template are one identity. It is 0 where items repeat."""
         return self._within_chance(max(gallery_size, _MIN_TEMPLATES))
+
+    def _suggest_hidden_matches(self, distances: Array, gallery_size: int, *, is_whole: bool) -> bool:
+        """Whether so many strangers lie about the limit that more enrolled people must lie just beyond it."""
+        limit = self.limit(gallery_size)
+        wider_limit = self._within_chance(max(gallery_size, _MIN_TEMPLATES_FOR_NEAR_MISSES)) if is_whole else limit
+        borderline = distances[distances > _NARROW_FROM * limit]
+        expected = max(1, _CHANCE_OF_DROPPING * len(self))
+        return bool(
+            np.count_nonzero(borderline < limit) >= _MIN_NARROW_MATCHES * expected
+            or np.count_nonzero(borderline < wider_limit) >= _MIN_NEAR_MISSES * expected
+        )
 
     def _within_chance(self, templates: int) -> float:
         return distance_at_chance(self._nearest_others, _CHANCE_OF_DROPPING / templates)

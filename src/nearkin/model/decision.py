@@ -7,7 +7,7 @@ from nearkin.errors import NearkinError
 from nearkin.metrics.calibration import Calibration
 from nearkin.warning import warn
 
-# New data of one kind moves a threshold by tens of per cent. Re-saved photos under second names leave 1% of it.
+# A new threshold below this share of the present one has collapsed. Re-saved photos under second names left 1% of it.
 _MIN_SHARE_OF_THRESHOLD = 0.2
 # Beyond this, a genuine probe is more often rejected than accepted.
 _MAX_USEFUL_FRR = 0.5
@@ -56,7 +56,7 @@ def warn_if_too_strict(calibration: Calibration, closest_impostors: Callable[[],
     if calibration.far and (frr := calibration.operating_point().frr or 0) > _MAX_USEFUL_FRR:
         warn(
             "At far %.3g, %.0f%% of genuine probes are rejected. Allow a higher --far, enrol several items each, "
-            "or bring more identities. Check too that the closest of two identities, %s, are labelled rightly.",
+            "or bring more identities. Also check the labels of the closest impostor pair: %s.",
             calibration.far,
             100 * frr,
             closest_impostors(),

@@ -7,8 +7,8 @@ from nearkin.errors import NearkinError
 from nearkin.metrics.calibration import DEFAULT_RATE, ROUNDING, Calibration
 from nearkin.warning import warn
 
-# Messages round a rate, and users copy it from there.
-_SAME_RATE = 0.05
+# Rates that differ by less than this share count as one, since users copy them from messages, which round them.
+_RATE_TOLERANCE = 0.05
 
 
 @dataclass(frozen=True)
@@ -52,12 +52,12 @@ def recalibrated(
     """
     if promise and not promise.is_threat_covered_by(new):
         # Repeating the present rate is the old command on other data, and no decision to drop the forgers.
-        if not force and math.isclose(far or promise.far, promise.far, rel_tol=_SAME_RATE):
+        if not force and math.isclose(far or promise.far, promise.far, rel_tol=_RATE_TOLERANCE):
             raise NearkinError(
                 f"This data has no forgeries, so it cannot state {promise}, and the present calibration was kept. "
                 "Give forgeries too, in IDENTITY/forged/. To cover only other identities from now on, give --force."
             )
-        warn("This data has no forgeries, so far no longer covers skilled forgers, only other identities.")
+        warn("This data has no forgeries, so `far` no longer covers skilled forgers, only other identities.")
     if far is not None or promise is None:
         return replace(new, named_far=far)
     is_covered = promise.is_rate_covered_by(new)
@@ -68,8 +68,11 @@ def recalibrated(
             "or name a higher rate with --far."
         )
     if named_far := promise.named_far:
-        nearest_far = named_far if new.floor <= named_far * ROUNDING else new.far and new.floor
-        new = replace(new, far=nearest_far, named_far=named_far)
+        new = replace(new, named_far=named_far)
+        if new.floor <= named_far * ROUNDING:
+            new = replace(new, far=named_far)
+        elif new.far:  # The data is too little for the named rate, so its lowest rate stands in.
+            new = replace(new, far=new.floor)
     if new.far and not is_covered:
         warn("The default far rises from %.3g to %.3g: this data can state no less.", promise.far, new.far)
     return new

@@ -41,7 +41,8 @@ def adapted_candidates(
     base, features, again = start
     frozen = features.candidate("frozen", base.own_vector)
     yield [frozen]
-    ratio = None  # unless the held-out score is blind to later identities, and the vector may be long enough for them
+    # A sample split cannot score identities that are added later, so the base's own vector is kept for them.
+    ratio = None
     if task.split == "sample" and not (task.is_judged or recipe.dim or features.has_forgeries):
         ratio = variance_ratio(task.fit.dataset.identities, task.score(frozen.embed(task.scored)).overall)
     began = time.monotonic()
@@ -96,7 +97,7 @@ def _whitened(
     ratio: float | None,
     details: dict[str, object],
 ) -> Iterator[Candidate]:
-    """Give the features under each whitening that is worth a try. With a `ratio`, it stands beside their own."""
+    """Give a candidate for each whitening. With a `variance_ratio`, the encoder's own vector is appended to it."""
     longest = recipe.dim or min(own_dim, _LONGEST_WITH_FORGERIES if features.has_forgeries else _LONGEST)
     if longest > features.model.dim:
         return

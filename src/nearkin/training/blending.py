@@ -1,8 +1,8 @@
 """Learning known identities without losing those that are added later.
 
 With `--split sample`, every held-out item is of a training identity, so the best score goes to a vector that keeps
-only what parts those. Identities that are enrolled later then differ along axes that are gone. So what is learned
-stands beside the encoder's own vector, and does not replace it.
+only what separates those. Identities that are enrolled later then differ along axes that are gone. So the learned
+vector is concatenated with the encoder's own, and does not replace it.
 """
 
 import numpy as np
@@ -15,7 +15,7 @@ from nearkin.training.features import Features
 
 # From this many identities on, the learned part varies more than the encoder's own. Axes from fewer carry over less.
 _IDENTITIES_FOR_EQUAL_SHARES = 40
-# The ratio of the two variances. Within it, later identities lost under a point of MAP@R on banking77 and grocery.
+# Bounds on the learned part's variance over the encoder's own, chosen on the training parts of banking77 and grocery.
 _MIN_RATIO, _MAX_RATIO = 0.5, 2.0
 # Below this held-out MAP@R, the encoder's own vector has little to keep. The presets score 0.4 or more on that data.
 _MIN_USEFUL_SCORE = 0.3
