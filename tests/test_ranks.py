@@ -54,6 +54,7 @@ def each_rank(folder):
         nearkin.train(folder / "absent", folder / "other")
     except nearkin.NearkinError as error:
         (folder / f"{rank}.json").write_text(json.dumps([model.fingerprint, str(error)]))
+    torch.distributed.destroy_process_group()
 
 
 def test_two_ranks_give_the_gradient_of_one_process_and_share_each_outcome(tmp_path):

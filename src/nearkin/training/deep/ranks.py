@@ -55,4 +55,6 @@ def _orders() -> Any:
             torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
         dist.init_process_group("nccl" if torch.cuda.is_available() else "gloo")
         atexit.register(dist.destroy_process_group)
+    # A group's threads end only with its last reference. One that outlives the interpreter can abort the process.
+    atexit.register(_orders.cache_clear)
     return dist.new_group(backend="gloo", timeout=_PATIENCE)
